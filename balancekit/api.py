@@ -1,0 +1,162 @@
+"""The entry points: from a formula and a frame to `Weights`."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, Literal
+
+from numpy.typing import ArrayLike
+
+from balancekit.contract import CAPABILITIES, ESTIMANDS, Balancer
+from balancekit.errors import BalanceError, listing, unknown
+from balancekit.fitting import Procedure, fit
+from balancekit.progress import Show
+from balancekit.registry import configure, installed, supports
+from balancekit.selection import Choice
+from balancekit.study import Study
+from balancekit.supplied import Supplied, Unweighted, read_weights
+from balancekit.weights import Weights, caller_names, warned
+
+Missing = Literal["indicator", "drop", "raise"]
+
+
+def balance(
+    formula: str,
+    data: Any,
+    method: str | Balancer = "svm",
+    *,
+    estimand: str | None = None,
+    treated: object = None,
+    outcome: str | None = None,
+    sample_weight: str | None = None,
+    by: str | None = None,
+    target: Any = None,
+    missing: Missing = "indicator",
+    seed: int = 0,
+    progress: Show = "auto",
+    select: str | Mapping[str, float] | None = None,
+    **options: Any,
+) -> Weights:
+    """Weight the arms of a study so that their covariates agree.
+
+    Args:
+        formula: In R's notation, such as `"treat ~ age + poly(educ, 2) + race"`.
+        data: A pandas, polars or Arrow frame. It is never changed.
+        method: A name from `methods()`, or a balancer instance.
+        estimand: `"ATE"`, `"ATT"`, `"ATC"`, `"ATO"` or `"subset"`; by default the method's first.
+        treated: The treated level; with more than two arms, the focal one.
+        outcome: Kept out of `.`, the default for `effect()`, and seen only by methods that
+            declare that they tune on it.
+        sample_weight: The column of sampling weights.
+        by: The column of strata to balance within.
+        target: A frame of an outside population to weight toward.
+        missing: For missing covariates: keep the rows (`"indicator"`), `"drop"` or `"raise"`.
+        seed: For methods that draw at random.
+        progress: Whether long fits show a bar; by default in a terminal or notebook.
+        select: A point of the frontier: a rule, or a mapping such as `{"max_smd": 0.05}`.
+        **options: The method's own.
+    """
+    from balancekit.design import read_study
+
+    balancer = configure(method, options)
+    estimand = _estimand(balancer, estimand, target is not None)
+    if not isinstance(seed, Integral) or seed < 0:
+        raise BalanceError(f"seed= takes a whole number that is not negative, not {seed!r}.")
+    if progress not in (True, False, "auto"):
+        raise unknown("progress setting", progress, (True, False, "auto"))
+    choice = None
+    if select is not None:
+        choice = (
+            Choice.read(None, select) if isinstance(select, Mapping) else Choice.read(select, {})
+        )
+    study = read_study(
+        formula,
+        data,
+        treated=treated,
+        outcome=outcome,
+        sample_weight=sample_weight,
+        by=by,
+        target=target,
+        missing=missing,
+        context=caller_names(),
+    )
+    _check_support(balancer, study, estimand)
+    return warned(fit(study, Procedure(balancer, estimand, int(seed), progress, by, choice)))
+
+
+def from_weights(
+    formula: str,
+    data: Any,
+    weights: str | ArrayLike | None = None,
+    *,
+    estimand: str | None = None,
+    treated: object = None,
+    outcome: str | None = None,
+    sample_weight: str | None = None,
+    target: Any = None,
+    missing: Missing = "indicator",
+) -> Weights:
+    """Tables, effects and figures for weights made elsewhere, or without any, for the raw data.
+
+    `weights` is a column's name or one number for each row. They are final, like
+    `Weights.weights`: sampling weights are included. `estimand` says which population they were
+    made for, by default the ATE's. The other arguments are those of `balance`.
+    """
+    from balancekit.design import read_study
+
+    estimand = _estimand(Unweighted(), estimand, target is not None)
+    study = read_study(
+        formula,
+        data,
+        treated=treated,
+        outcome=outcome,
+        sample_weight=sample_weight,
+        target=target,
+        missing=missing,
+        context=caller_names(),
+        reserved=(weights,) if isinstance(weights, str) else (),
+    )
+    _check_support(Unweighted(), study, estimand)
+    if weights is None:
+        return Weights(fit(study, Procedure(Unweighted(), estimand)))
+    return warned(fit(study, Procedure(Supplied(read_weights(study, weights)), estimand)))
+
+
+def _estimand(balancer: Balancer, asked: str | None, outside: bool) -> str:
+    if outside:
+        if asked is not None and str(asked).upper() not in ("ATE", "TARGET"):
+            raise BalanceError(
+                f"target= and estimand={asked!r} name two populations. Leave one of them out."
+            )
+        return "target"
+    if asked is None:
+        return balancer.estimands[0]
+    estimand = {name.upper(): name for name in ESTIMANDS}.get(str(asked).upper())
+    if estimand is None:
+        raise unknown("estimand", asked, ESTIMANDS)
+    if estimand not in balancer.estimands:
+        able = [m.name for m in installed() if m.balancer and estimand in m.balancer.estimands]
+        raise BalanceError(
+            f"Method {balancer.name!r} cannot target the estimand {estimand!r}, only "
+            f"{listing(balancer.estimands)}. Methods that can: {listing(able)}."
+        )
+    return estimand
+
+
+def _check_support(balancer: Balancer, study: Study, estimand: str) -> None:
+    needs = {
+        "sample_weight": study.sample_weight_name is not None,
+        "multi_arm": len(study.arms) > 2,
+        "target": estimand == "target",
+    }
+    for capability, needed in needs.items():
+        if needed and capability not in supports(balancer):
+            able = [m.name for m in installed() if capability in supports(m.balancer)]
+            raise BalanceError(
+                f"Method {balancer.name!r} does not support {CAPABILITIES[capability]} "
+                f"({capability}). Methods that do: {listing(able)}."
+            )
+    if needs["multi_arm"] and (estimand == "ATC" or (estimand == "ATT" and study.treated is None)):
+        raise BalanceError(
+            f"{study.treatment!r} has the arms {listing(study.arms)}. To weight toward one of "
+            'them, pass estimand="ATT" and name it with treated=.'
+        )

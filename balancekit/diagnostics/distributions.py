@@ -1,0 +1,59 @@
+"""Distances between weighted distributions: Kolmogorov–Smirnov, χ² and their sum."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from balancekit.arrays import Floats, Ints
+from balancekit.study import Covariate
+
+
+def dense_ranks(values: Floats | Ints) -> Ints:
+    """0 for the smallest value, 1 for the next, and so on. Ties share a rank."""
+    low, high = values.min(), values.max()
+    at_top = values == high
+    if (at_top | (values == low)).all():
+        return at_top.astype(np.intp)
+    order = np.argsort(values)
+    ordered = values[order]
+    ranks = np.zeros(len(values), dtype=np.intp)
+    ranks[order[1:]] = np.cumsum(ordered[1:] != ordered[:-1])
+    return ranks
+
+
+def ks_distance(ranks: Ints, difference: Floats) -> float:
+    """The KS statistic, given the difference of two weight vectors that each sum to 1."""
+    gap = np.bincount(ranks, difference).cumsum()
+    return float(max(gap.max(), -gap.min()))
+
+
+def chi_squared(codes: Ints, first: Floats, second: Floats) -> float:
+    """χ² on the two-row table of weighted counts, scaled to total 1."""
+    table = np.array([np.bincount(codes, first), np.bincount(codes, second)])
+    table = table[:, table.any(axis=0)] / table.sum()
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0))
+    return float((np.square(table - expected) / expected).sum())
+
+
+class Distributions:
+    """Covariates sorted once, so that many weight vectors can be scored."""
+
+    def __init__(self, covariates: Sequence[Covariate]) -> None:
+        self._categorical = [covariate.levels is not None for covariate in covariates]
+        self._codes = [
+            dense_ranks(c.values) if c.levels is None else c.values.astype(np.intp)
+            for c in covariates
+        ]
+
+    def distances(self, first: Floats, second: Floats) -> Floats:
+        """For each covariate, KS if it is numeric and χ² if not. Their sum is the heterogeneity.
+
+        Both weight vectors run over all rows, with zeros outside the group that they describe.
+        """
+        difference = first / first.sum() - second / second.sum()
+        return np.array(
+            [
+                chi_squared(codes, first, second) if categorical else ks_distance(codes, difference)
+                for codes, categorical in zip(self._codes, self._categorical, strict=True)
+            ]
+        )

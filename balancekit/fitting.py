@@ -1,0 +1,225 @@
+"""From a study to final weights, by a procedure that can be repeated on other rows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from balancekit.arrays import Floats, Ints, read_only
+from balancekit.contract import Balancer, Frontier, Solution
+from balancekit.errors import BalanceError, PluginError
+from balancekit.parallel import parallel_map
+from balancekit.problem import Problem
+from balancekit.progress import Show
+from balancekit.registry import supports
+from balancekit.selection import Choice, choose
+from balancekit.solving import Tradeoff, run
+from balancekit.study import OUTSIDE, Study
+from balancekit.trimming import Trim
+
+
+@dataclass(frozen=True)
+class Procedure:
+    """Every decision behind a set of weights."""
+
+    balancer: Balancer
+    estimand: str
+    seed: int = 0
+    progress: Show = False
+    by: str | None = None
+    choice: Choice | None = None
+    trims: tuple[Trim, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One stratum's solution. A fit without strata has a single part, of all rows."""
+
+    label: str | None
+    rows: Ints
+    """Positions among the study's rows."""
+    problem: Problem
+    solution: Solution
+    tradeoff: Tradeoff | None
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The result on arrays, over the study's rows. Tables, effects and figures all read this."""
+
+    study: Study
+    procedure: Procedure
+    problem: Problem
+    parts: tuple[Part, ...]
+
+    @property
+    def weights(self) -> Floats:
+        """Final. In each arm the positive weights average 1."""
+        return self._trimmed[0]
+
+    @property
+    def trimmed_counts(self) -> tuple[int, ...]:
+        """How many weights each of the procedure's trims changed."""
+        return self._trimmed[1]
+
+    @cached_property
+    def shares(self) -> Floats:
+        """Each part's share of the target, which it has in every arm.
+
+        Where the weights themselves define the population, that is its share of the harmonic mean
+        of the arms' effective sizes: the overlap weights' total, or the number of matched pairs.
+        """
+        target = self.problem.target
+        sizes = np.array(
+            [_overlap(part) if target is None else target[part.rows].sum() for part in self.parts]
+        )
+        return read_only(sizes / sizes.sum())
+
+    @cached_property
+    def columns(self) -> dict[str, Floats]:
+        """The balancer's own values by row, such as propensity scores."""
+        merged: dict[str, Floats] = {}
+        for part in self.parts:
+            for name, values in part.solution.columns.items():
+                merged.setdefault(name, np.full(len(self.study.arm), np.nan))[part.rows] = values
+        return merged
+
+    @cached_property
+    def pairs(self) -> Ints | None:
+        """Each row's matched set, or -1."""
+        merged = np.full(len(self.study.arm), -1, dtype=np.intp)
+        for part in self.parts:
+            if (pairs := part.solution.pairs) is not None:
+                merged[part.rows] = np.where(pairs < 0, -1, pairs + merged.max() + 1)
+        return merged if merged.max() >= 0 else None
+
+    def select(self, choice: Choice) -> "Fit":
+        """The fit at another point of the frontier, in every stratum."""
+        procedure = replace(self.procedure, choice=choice)
+        if not any(part.tradeoff for part in self.parts):
+            raise _no_frontier(procedure)
+        parts = tuple(
+            replace(part, solution=choose(part.tradeoff, choice)) if part.tradeoff else part
+            for part in self.parts
+        )
+        return replace(self, procedure=procedure, parts=parts)
+
+    def trim(self, trim: Trim) -> "Fit":
+        trims = (*self.procedure.trims, trim)
+        return replace(self, procedure=replace(self.procedure, trims=trims))
+
+    @cached_property
+    def _trimmed(self) -> tuple[Floats, tuple[int, ...]]:
+        weights, counts = np.zeros(len(self.study.arm)), []
+        for part in self.parts:
+            weights[part.rows] = part.solution.weights
+        weights = self._normalised(weights)
+        for trim in self.procedure.trims:
+            weights, count = trim.apply(self.problem, weights)
+            weights = self._normalised(weights)
+            counts.append(count)
+        return read_only(weights), tuple(counts)
+
+    def _normalised(self, weights: Floats) -> Floats:
+        shares = self.shares if len(self.parts) > 1 else [1.0]
+        for part, share in zip(self.parts, shares, strict=True):
+            for label, within in zip(self.study.arms, part.problem.arm_rows, strict=True):
+                rows = part.rows[within]
+                own = weights[rows]
+                if not own.any():
+                    raise BalanceError(
+                        f"Trimming leaves no unit of arm {label!r} in stratum {part.label!r}."
+                    )
+                own /= own.max()  # so that the sum cannot overflow
+                weights[rows] = own * (share / own.sum())
+        for rows in self.problem.arm_rows:
+            own = weights[rows]
+            kept = own > 0
+            weights[rows] = kept if own[kept].min() == own.max() else own / own[kept].mean()
+        return weights
+
+
+def _overlap(part: Part) -> float:
+    """For a subset, weights are shares of units; for overlap weights, chances of another arm."""
+    problem, weights = part.problem, part.solution.weights
+    if problem.estimand == "ATO":
+        return float(weights.sum())
+    ratios = weights / problem.sample_weight
+    sizes = [weights[rows].sum() / ratios[rows].max() for rows in problem.arm_rows]
+    return len(sizes) / float(np.reciprocal(sizes).sum())
+
+
+def fit(study: Study, procedure: Procedure) -> Fit:
+    """Run the whole procedure: strata, the balancer, its tuning, selection and trimming."""
+    problem = _problem(study, procedure)
+    if procedure.by is None:
+        _require_arms(study, 1)
+        if not problem.columns:
+            raise BalanceError(f"No covariate of {study.formula!r} varies: nothing to balance.")
+        parts = [Part(None, np.arange(len(study.arm)), problem, *_solve(problem, procedure))]
+    else:
+        strata = problem.category(procedure.by)
+        levels = strata.levels or ()
+        tasks = [
+            (levels[code], np.flatnonzero(strata.values == code)) for code in range(len(levels))
+        ]
+        tasks = [(label, rows) for label, rows in tasks if len(rows)]
+        quiet = replace(procedure, progress=False)
+        solved = parallel_map(_stratum, (study, quiet), tasks, procedure.progress, "Strata")
+        parts = list(solved)
+    return Fit(study, procedure, problem, tuple(parts))
+
+
+def _problem(study: Study, procedure: Procedure) -> Problem:
+    from balancekit.design import read_outcome
+
+    tunes = study.outcome is not None and "outcome" in supports(procedure.balancer)
+    outcome = read_only(read_outcome(study, study.outcome or "").values) if tunes else None
+    return Problem(study, procedure.estimand, procedure.seed, outcome, procedure.progress)
+
+
+def _solve(problem: Problem, procedure: Procedure) -> tuple[Solution, Tradeoff | None]:
+    result = run(procedure.balancer, problem)
+    frontier = result if isinstance(result, Frontier) else result.frontier
+    tradeoff = frontier and Tradeoff(procedure.balancer, problem, frontier)
+    if isinstance(result, Solution) and procedure.choice is None:
+        return result, tradeoff
+    if tradeoff is None:
+        raise _no_frontier(procedure)
+    return choose(tradeoff, procedure.choice or Choice("elbow")), tradeoff
+
+
+def _stratum(shared: tuple[Study, Procedure], task: tuple[str, Ints]) -> Part:
+    (whole, procedure), (label, rows) = shared, task
+    try:
+        if (whole.arm[rows] == OUTSIDE).all():
+            raise BalanceError("It is in the target, but not in the data.")
+        study = whole.take(rows)
+        problem = _problem(study, procedure)
+        focal = OUTSIDE if procedure.estimand == "target" else problem.focal
+        if focal is not None and not (study.arm == focal).any():
+            raise BalanceError("It has no unit of the target population; leave its rows out.")
+        _require_arms(study, 2)
+        if not problem.columns:
+            uniform = Solution(study.sample_weight * (study.arm != OUTSIDE))
+            return Part(label, rows, problem, uniform, None)
+        return Part(label, rows, problem, *_solve(problem, procedure))
+    except PluginError:
+        raise
+    except BalanceError as error:
+        raise BalanceError(
+            f"The stratum {procedure.by} = {label!r} cannot be balanced. {error}"
+        ) from error
+
+
+def _require_arms(study: Study, least: int) -> None:
+    counts = np.bincount(study.arm[study.arm != OUTSIDE], minlength=len(study.arms))
+    if counts.min() < least:
+        raise BalanceError(
+            f"Arm {study.arms[counts.argmin()]!r} has {counts.min()} units there. "
+            "Merge the stratum with another, or leave its rows out."
+        )
+
+
+def _no_frontier(procedure: Procedure) -> BalanceError:
+    return BalanceError(f"Method {procedure.balancer.name!r} has no frontier to select from.")

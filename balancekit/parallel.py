@@ -1,0 +1,28 @@
+"""Independent jobs through joblib, so that its configuration decides where they run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from balancekit.progress import Show, progress_bar
+
+_Shared = TypeVar("_Shared")
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
+
+
+def parallel_map(
+    work: Callable[[_Shared, _Task], _Result],
+    shared: _Shared,
+    tasks: Sequence[_Task],
+    show: Show,
+    label: str,
+    n_jobs: int | None = None,
+) -> Iterator[_Result]:
+    """`work(shared, task)` for each task, in order. `shared` holds the data."""
+    from joblib import Parallel, delayed
+
+    with progress_bar(show, label, len(tasks)) as bar:
+        run = Parallel(n_jobs=n_jobs, return_as="generator")
+        for result in run(delayed(work)(shared, task) for task in tasks):
+            bar.update()
+            yield result

@@ -1,0 +1,162 @@
+"""`Problem`: everything that a balancer is given."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from balancekit.arrays import Floats, Ints, read_only
+from balancekit.diagnostics.moments import smd_scale
+from balancekit.progress import Show, progress_bar
+from balancekit.study import OUTSIDE, Column, Covariate, Study
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A balancing problem. It is read-only, and each view is computed on first use."""
+
+    _study: Study
+    estimand: str
+    """`"ATE"`, `"ATT"`, `"ATC"`, `"ATO"`, `"subset"`, or `"target"` for an outside population."""
+    seed: int = 0
+    outcome: Floats | None = None
+    """Only for a method that supports `"outcome"`, and only if the user named one. May hold NaN."""
+    _show_progress: Show = False
+
+    @cached_property
+    def X(self) -> Floats:
+        """The design without its constant columns, each at mean 0 and SD 1 over the sample."""
+        return self._standardised[0]
+
+    @property
+    def center(self) -> Floats:
+        """The columns' means: `X * scale + center` is the design in the data's own units."""
+        return self._standardised[1]
+
+    @property
+    def scale(self) -> Floats:
+        """The columns' SDs. Like the means, they include sampling weights."""
+        return self._standardised[2]
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        """The name, source term and kind of each column of `X`."""
+        return tuple(self._study.design.columns[j] for j in self._varying)
+
+    @cached_property
+    def full_rank(self) -> Floats:
+        """Uncorrelated columns of SD 1 that span `X`: for methods that need a unique solution."""
+        values, vectors = np.linalg.eigh(self.X.T @ self.X / len(self.X))
+        keep = values > 1e-11 * values[-1]
+        return read_only(self.X @ (vectors[:, keep] / np.sqrt(values[keep])))
+
+    @cached_property
+    def smd_scale(self) -> Floats:
+        """For each column of `X`, the SD by which the balance table divides its differences."""
+        study = self._study
+        scale = smd_scale(study.design, study.arm, study.sample_weight, self.focal)
+        return read_only(scale[self._varying] / self.scale)
+
+    @property
+    def covariates(self) -> tuple[Covariate, ...]:
+        """The variables behind the design, on which heterogeneity is measured."""
+        return self._study.design.covariates
+
+    @property
+    def arm(self) -> Ints:
+        """Each row's arm: with two arms, 1 is treated. Rows of an outside target have -1."""
+        return read_only(self._study.arm)
+
+    @property
+    def arm_labels(self) -> tuple[object, ...]:
+        """The treatment's own values, by arm code, for messages."""
+        return self._study.arms
+
+    @cached_property
+    def arm_rows(self) -> tuple[Ints, ...]:
+        """The positions of each arm's rows."""
+        codes = range(len(self.arm_labels))
+        return tuple(read_only(np.flatnonzero(self.arm == code)) for code in codes)
+
+    @property
+    def focal(self) -> int | None:
+        """The arm that is itself the target, under the ATT or ATC."""
+        return {"ATT": self._study.treated, "ATC": 0}.get(self.estimand)
+
+    @property
+    def sample_weight(self) -> Floats:
+        """Positive, and about 1 on average. All ones unless the user gave sampling weights."""
+        return read_only(self._study.sample_weight)
+
+    @cached_property
+    def target(self) -> Floats | None:
+        """The target population's weights over the rows, summing to 1, if the estimand has one."""
+        if self.estimand in ("subset", "ATO"):
+            return None
+        weights = self.sample_weight
+        if self.estimand != "ATE":
+            weights = weights * (self.arm == (OUTSIDE if self.focal is None else self.focal))
+        return read_only(weights / weights.sum())
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """The only source of randomness that a method should use."""
+        return np.random.default_rng(self.seed)
+
+    @cached_property
+    def order(self) -> Ints:
+        """A seeded shuffle of the rows that follows their values and not their positions.
+
+        Break ties, split and subsample in this order, and sorting the data changes nothing.
+        """
+        # The key is also blind to the order, scale and sign of the columns.
+        norms = np.einsum("ij,ij->i", self.X, self.X)
+        direction = np.sin(norms + self.arm) @ self.X / np.sqrt(len(self.X))
+        key = norms + np.einsum("ij,j->i", self.X, direction)
+        key += np.e * self.arm + np.pi * self.sample_weight
+        rng = np.random.default_rng(self.seed)
+        shuffled = rng.permutation(len(key))
+        ranked = shuffled[np.argsort(key[shuffled], kind="stable")]
+        return read_only(ranked[rng.permutation(len(key))])
+
+    @cached_property
+    def duplicates(self) -> Ints:
+        """Codes 0, 1, 2, … that are equal for the rows of one arm that have the same design."""
+        rows = pd.DataFrame(self._study.design.values + 0.0, copy=False)  # -0.0 becomes 0.0
+        rows["arm"] = self.arm
+        hashes = pd.util.hash_pandas_object(rows, index=False)
+        return read_only(pd.factorize(hashes.to_numpy())[0])
+
+    def category(self, name: str) -> Covariate:
+        """A column of the user's data, in or outside the formula, read as a category."""
+        from balancekit.design import read_category
+
+        return read_category(self._study, name)
+
+    def progress(self, label: str, total: float | None = None) -> "tqdm[NoReturn]":
+        """A progress bar: `with problem.progress("Solving", 50) as bar: bar.update()`."""
+        return progress_bar(self._show_progress, label, total)
+
+    @cached_property
+    def _varying(self) -> Ints:
+        values = self._study.design.values
+        low, high = values.min(axis=0), values.max(axis=0)
+        # Differences of a few units in the last place are rounding, not variation.
+        return np.flatnonzero(high - low > 1e-14 * np.maximum(np.abs(low), np.abs(high)))
+
+    @cached_property
+    def _standardised(self) -> tuple[Floats, Floats, Floats]:
+        values = self._study.design.values
+        if len(self._varying) < values.shape[1]:
+            values = values[:, self._varying]
+        share = self.sample_weight / self.sample_weight.sum()
+        center = share @ values
+        X = np.subtract(values, center, out=np.empty(values.shape))
+        scale = np.sqrt(np.einsum("i,ij,ij->j", share, X, X))
+        X /= scale
+        return read_only(X), read_only(center), read_only(scale)

@@ -1,0 +1,123 @@
+"""Choosing a point of a frontier."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from balancekit.contract import Solution
+from balancekit.errors import BalanceError, unknown
+from balancekit.solving import Tradeoff, point_statistics
+
+RULES = ("elbow", "largest", "balanced")
+STATISTICS = ("ess", "max_smd", "imbalance")
+
+# With both axes scaled to [0, 1], a curve that sags less than this below its chord is straight.
+_LEAST_SAG = 0.1
+_BISECTIONS = 12
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A rule by name, or a statistic or parameter with its value."""
+
+    key: str
+    value: float | None = None
+
+    @classmethod
+    def read(cls, rule: object, by_value: Mapping[str, object]) -> Self:
+        if len(by_value) + (rule is not None) != 1:
+            raise BalanceError(
+                'Choose the point in exactly one way, as in select("elbow"), '
+                "select(max_smd=0.05) or select(ess=1000)."
+            )
+        if rule is not None:
+            if not isinstance(rule, str) or rule not in RULES:
+                raise unknown("selection rule", rule, RULES)
+            return cls(rule)
+        [(key, value)] = by_value.items()
+        if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+            raise BalanceError(f"{key}= takes a finite number that is not negative, not {value!r}.")
+        return cls(key, float(value))
+
+    def __str__(self) -> str:
+        return self.key if self.value is None else f"{self.key}={self.value:g}"
+
+
+def choose(tradeoff: Tradeoff, choice: Choice) -> Solution:
+    parameter = tradeoff.frontier.parameter
+    if choice.value is None:
+        row = _by_rule(tradeoff.table, choice.key)
+        return tradeoff.at(float(tradeoff.table[parameter].iloc[row]))
+    if choice.key == parameter:
+        return tradeoff.at(choice.value)
+    if choice.key not in STATISTICS:
+        raise unknown("way to select:", choice.key, (parameter, *STATISTICS))
+    if choice.key == "max_smd":
+        return _largest_within(tradeoff, choice.value)
+    return _nearest(tradeoff, choice.key, choice.value)
+
+
+def _by_rule(table: pd.DataFrame, rule: str) -> int:
+    if rule == "largest":
+        return 0
+    imbalance = table["imbalance"].to_numpy()
+    size = table["weight_sum" if "weight_sum" in table else "ess"].to_numpy()
+    row = int(imbalance.argmin())
+    if rule == "elbow" and size[0] > size[row] and imbalance[0] > imbalance[row]:
+        across = (size[: row + 1] - size[row]) / (size[0] - size[row])
+        up = (imbalance[: row + 1] - imbalance[row]) / (imbalance[0] - imbalance[row])
+        sag = across - up
+        if sag.max() >= _LEAST_SAG:
+            row = int(sag.argmax())
+    return _undominated(table, row, "imbalance")
+
+
+def _undominated(table: pd.DataFrame, row: int, statistic: str) -> int:
+    """Past exact balance the weights can still grow more even, and then that point is better."""
+    ess, values = table["ess"].to_numpy(), table[statistic].to_numpy()
+    rivals = np.where(values <= values[row] + 1e-9, ess, 0.0)
+    return int(rivals.argmax()) if rivals.max() > 1.02 * ess[row] else row
+
+
+def _largest_within(tradeoff: Tradeoff, bound: float) -> Solution:
+    table = tradeoff.table
+    within = np.flatnonzero(table["max_smd"] <= bound)
+    if not len(within):
+        raise BalanceError(
+            f"No point of the frontier has every |SMD| within max_smd={bound:g}; the best is "
+            f"{table['max_smd'].min():.3g}. Raise the bound, or try another method."
+        )
+    first = int(within[0])
+    row = _undominated(table, first, "max_smd")
+    return _bisect(tradeoff, row, max(row - 1, 0) if row == first else row, "max_smd", bound)
+
+
+def _nearest(tradeoff: Tradeoff, statistic: str, wanted: float) -> Solution:
+    excess = tradeoff.table[statistic].to_numpy() - wanted
+    row = int(np.abs(excess).argmin())
+    beside = [r for r in (row - 1, row + 1) if 0 <= r < len(excess) and excess[r] * excess[row] < 0]
+    return _bisect(tradeoff, row, beside[0] if beside else row, statistic, wanted)
+
+
+def _bisect(tradeoff: Tradeoff, row: int, other: int, statistic: str, wanted: float) -> Solution:
+    """Close in on `wanted` between two points, staying on the side of `row`."""
+    table = tradeoff.table
+    near, far = (float(table[tradeoff.frontier.parameter].iloc[r]) for r in (row, other))
+    below = table[statistic].iloc[row] <= wanted
+    best = tradeoff.at(near)
+    for _ in range(_BISECTIONS if row != other and tradeoff.frontier.continuous else 0):
+        middle = (near + far) / 2
+        solution = tradeoff.at(middle)
+        reached = point_statistics(tradeoff.problem, solution)[statistic]
+        if (reached <= wanted) != below:
+            far = middle
+            continue
+        near, best = middle, solution
+        if math.isclose(reached, wanted, rel_tol=1e-4):
+            break
+    return best

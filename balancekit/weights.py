@@ -1,0 +1,199 @@
+"""`Weights`: the result of every method. It delegates all of its work."""
+
+import sys
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from balancekit.arrays import Floats
+from balancekit.diagnostics import effective_sizes, tables
+from balancekit.diagnostics.concerns import concerns
+from balancekit.errors import BalanceError, warn
+from balancekit.fitting import Fit
+from balancekit.registry import options_of
+from balancekit.selection import Choice
+from balancekit.study import OUTSIDE
+from balancekit.trimming import Trim
+
+if TYPE_CHECKING:
+    from balancekit.display.plots import Plots
+    from balancekit.display.summary import Summary
+    from balancekit.display.verdict import Verdict
+
+
+def caller_names() -> Mapping[str, Any]:
+    """The names seen by whoever called the caller, so that formulas can use their functions."""
+    frame = sys._getframe(2)
+    return ChainMap(dict(frame.f_locals), frame.f_globals)
+
+
+def warned(fit: Fit) -> "Weights":
+    """The fit as `Weights`, with one warning for all that is amiss."""
+    if found := concerns(fit):
+        warn(" ".join(found))
+    return Weights(fit)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Weights:
+    """Balancing weights, with their diagnostics and effects. Immutable and picklable."""
+
+    _fit: Fit
+
+    @property
+    def weights(self) -> "pd.Series[float]":
+        """On the data's index, sampling weights included. Positive ones average 1 in each arm."""
+        values = self._on_frame(self._fit.weights, 0.0)
+        return pd.Series(values, index=self._fit.study.frame.index.copy(), name="weights")
+
+    @property
+    def method(self) -> str:
+        return self._fit.procedure.balancer.name
+
+    @property
+    def estimand(self) -> str:
+        return self._fit.procedure.estimand
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The method's options, defaults included."""
+        return deepcopy(options_of(self._fit.procedure.balancer))
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """The solver's facts; with `by=`, each stratum's under `"strata"`. Trims are recorded."""
+        fit = self._fit
+        facts = {part.label: deepcopy(dict(part.solution.info)) for part in fit.parts}
+        info = facts[None] if fit.procedure.by is None else {"strata": facts}
+        if trims := fit.procedure.trims:
+            counts = zip(trims, fit.trimmed_counts, strict=True)
+            info["trim"] = [vars(trim) | {"changed": count} for trim, count in counts]
+        return info
+
+    @property
+    def ess(self) -> "pd.Series[float]":
+        """Kish's effective sample size by arm; with two arms, the control and then the treated."""
+        fit = self._fit
+        arms = pd.Index(fit.study.arms, name=fit.study.treatment)
+        return pd.Series(effective_sizes(fit.problem.arm_rows, fit.weights), arms, name="ess")
+
+    @cached_property
+    def heterogeneity(self) -> float:
+        """KS for each numeric covariate plus χ² for each categorical one, after weighting."""
+        return tables.heterogeneity(self._fit, self._fit.weights)
+
+    @property
+    def frontier(self) -> pd.DataFrame | None:
+        """The method's points, from the largest sample to the best balance, if it has a path."""
+        found = {part.label: part.tradeoff.table for part in self._fit.parts if part.tradeoff}
+        if not found:
+            return None
+        return found[None].copy() if None in found else pd.concat(found, names=["stratum", None])
+
+    def select(self, rule: str | None = None, /, **by_value: float) -> "Weights":
+        """Another point of the frontier.
+
+        By rule: `"elbow"`, `"largest"` or `"balanced"`. By value: the method's parameter (such as
+        `lam=`), the nearest to `ess=` or `imbalance=`, or the largest sample within `max_smd=`.
+        """
+        return warned(self._fit.select(Choice.read(by_value.pop("rule", rule), by_value)))
+
+    def trim(
+        self, cap: float | None = None, *, quantile: float | None = None, drop: bool = False
+    ) -> "Weights":
+        """Cap, or `drop`, the weights above `cap` or above their arm's `quantile`.
+
+        The arms are then scaled to average 1 again, so a capped weight ends a little above `cap`.
+        """
+        return warned(self._fit.trim(Trim(cap, quantile, drop)))
+
+    def balance_table(
+        self,
+        *,
+        squares: bool = False,
+        interactions: bool = False,
+        extra: str | Sequence[str] = (),
+        by_stratum: bool = False,
+    ) -> pd.DataFrame:
+        """Arm means, SMDs, variance ratios and KS statistics, before and after weighting.
+
+        `extra` adds columns or terms from outside the formula. With more than two arms there is a
+        block of rows for each pair, and with `by_stratum` one for each stratum of `by=`.
+        """
+        from balancekit.design import extend_design
+
+        if by_stratum and self._fit.procedure.by is None:
+            raise BalanceError("by_stratum=True needs weights that were fitted with by=.")
+        design = extend_design(self._fit.study, squares, interactions, extra, caller_names())
+        return tables.balance_table(self._fit, design, by_stratum=by_stratum)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The data with `weights`, and the method's `propensity` or `pair` if it has them."""
+        fit = self._fit
+        added: dict[str, Any] = {"weights": self._on_frame(fit.weights, 0.0)}
+        added |= {name: self._on_frame(values, np.nan) for name, values in fit.columns.items()}
+        if fit.pairs is not None:
+            pairs = self._on_frame(np.where(fit.pairs < 0, np.nan, fit.pairs), np.nan)
+            added["pair"] = pd.array(pairs, dtype="Int64")
+        frame = fit.study.frame.copy()
+        for name, values in added.items():
+            while name in frame.columns:  # the user's own column is never overwritten
+                name += "_balancekit"
+            frame[name] = values
+        return frame
+
+    def summary(self) -> "Summary":
+        """What was done, to whom, and how well it worked."""
+        from balancekit.display.summary import summarise
+
+        return summarise(self._fit)
+
+    def table_one(self, *, extra: str | Sequence[str] = (), digits: int = 1) -> pd.DataFrame:
+        """A paper's Table 1: mean (SD) or n (%) by arm, before and after weighting."""
+        from balancekit.display.table_one import table_one
+
+        return table_one(self._fit, extra, digits, caller_names())
+
+    def check(
+        self, *, smd: float = 0.1, variance_ratio: float | None = 2.0, ks: float | None = None
+    ) -> "Verdict":
+        """One pass or fail answer against thresholds, with the rows that fail."""
+        from balancekit.display.verdict import verdict
+
+        return verdict(self._fit, smd, variance_ratio, ks)
+
+    @property
+    def plot(self) -> "Plots":
+        """Figures, such as `plot.love()`. Each takes `ax=` and returns it."""
+        from balancekit.display.plots import Plots
+
+        return Plots(self)
+
+    def report(self, path: str | Path, effects: Any = None, *, title: str | None = None) -> Path:
+        """Write one self-contained HTML file.
+
+        `effects` holds outcomes, or results of `effect()`; by default the fit's `outcome=`.
+        """
+        from balancekit.display.report import write_report
+
+        return write_report(self, Path(path), effects, title)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _on_frame(self, values: Floats, left_out: float) -> Floats:
+        study = self._fit.study
+        inside = study.arm != OUTSIDE
+        spread = np.full(len(study.frame), left_out)
+        spread[study.rows[inside]] = values[inside]
+        return spread
