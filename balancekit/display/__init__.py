@@ -1,0 +1,1 @@
+"""Text, HTML and figures. The statistics that they show come from `balancekit.diagnostics`."""

@@ -1,0 +1,76 @@
+"""How a fit's method, population and arms are named, wherever they are shown."""
+
+from numbers import Real
+
+from balancekit.display.render import shorten
+from balancekit.fitting import Fit, Part
+from balancekit.registry import options_of
+from balancekit.study import OUTSIDE, Study
+
+_RULES = {
+    "elbow": "the elbow of the frontier",
+    "largest": "the largest sample on the frontier",
+    "balanced": "the best balance on the frontier",
+    "max_smd": "the largest sample with every |SMD| within {:g}",
+    "ess": "the point nearest to an ESS of {:,g}",
+    "imbalance": "the point nearest to an imbalance of {:g}",
+}
+
+
+def arm_names(study: Study) -> list[str]:
+    """By arm code. A bare number or truth value means little without its column."""
+    return [
+        str(arm) if isinstance(arm, str) else f"{study.treatment} = {arm}" for arm in study.arms
+    ]
+
+
+def population(fit: Fit) -> str:
+    """Whom the weights describe, as a noun phrase."""
+    study, estimand, focal = fit.study, fit.procedure.estimand, fit.problem.focal
+    if focal is not None:
+        group = "the treated" if estimand == "ATT" else "the controls"
+        return f"{group}, {study.treatment} = {study.arms[focal]} ({estimand})"
+    return {
+        "ATE": "the whole sample (ATE)",
+        "ATO": "the overlap population, who could have been in any arm (ATO)",
+        "subset": "the subset of units that the method kept",
+        "target": f"an outside target of {(study.arm == OUTSIDE).sum():,} rows",
+    }[estimand]
+
+
+def setting(value: object) -> str:
+    """An option's value, without a memory address or a page of numbers."""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    text = getattr(value, "__name__", None) or repr(value)
+    return type(value).__name__ if " at 0x" in text else " ".join(text.split())
+
+
+def method(fit: Fit) -> str:
+    """The method's name, with the options that are set."""
+    balancer = fit.procedure.balancer
+    options = {name: value for name, value in options_of(balancer).items() if value is not None}
+    if fit.procedure.choice is not None:  # a selection overrides the option that it moves along
+        for part in fit.parts:
+            options.pop(part.tradeoff.frontier.parameter if part.tradeoff else "", None)
+    listed = ", ".join(f"{name}={shorten(setting(value), 40)}" for name, value in options.items())
+    return f"{balancer.name} ({listed})" if listed else balancer.name
+
+
+def chosen_point(fit: Fit) -> str | None:
+    """The rule that chose a point of the frontier, if one did, and where it landed."""
+    part = next((part for part in fit.parts if part.tradeoff), None)
+    if part is None or part.tradeoff is None:
+        return None
+    choice, parameter = fit.procedure.choice, part.tradeoff.frontier.parameter
+    if choice is None and part.solution.frontier is not None:
+        return None
+    if choice is not None and choice.key == parameter:
+        return f"the point {choice} of the frontier"
+    rule = _RULES["elbow"] if choice is None else _RULES[choice.key].format(choice.value)
+    return f"{rule}, in each stratum" if len(fit.parts) > 1 else rule + _landing(part, parameter)
+
+
+def _landing(part: Part, parameter: str) -> str:
+    value = part.solution.info.get(parameter)
+    return f" ({parameter}={float(value):.4g})" if isinstance(value, Real) else ""
