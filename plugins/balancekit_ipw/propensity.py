@@ -1,0 +1,77 @@
+"""From the chances of each class to weights. A class is an arm, or an outside target."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+import balancekit as bk
+from balancekit.numerics import Floats, Ints
+
+
+def log_chances(logits: Floats) -> Floats:
+    """Classes by rows: the logarithms of chances that sum to 1 in each row."""
+    shifted: Floats = logits - logits.max(axis=0)
+    shifted -= np.log(np.exp(shifted).sum(axis=0))
+    return shifted
+
+
+def with_reference(index: Floats) -> Floats:
+    """Classes by rows, from the log odds (rows by classes) of the others against the first."""
+    logits = np.zeros((index.size // len(index) + 1, len(index)))
+    logits[1:] = index.T
+    return logits
+
+
+def of_own_class(values: Floats, labels: Ints) -> Floats:
+    """From classes by rows, each row's value for the class that it is in."""
+    return values[labels, np.arange(len(labels))]
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """The classification problem behind an estimand. An outside target is the last class."""
+
+    labels: Ints
+    names: tuple[str, ...]
+    sample_weight: Floats
+    estimand: str
+    focal: int | None
+    """The class that is itself the target population."""
+
+    @classmethod
+    def of(cls, problem: bk.Problem) -> Self:
+        names = tuple(f"arm {label!r}" for label in problem.arm_labels)
+        labels, focal = problem.arm, problem.focal
+        if problem.estimand == "target":
+            focal, names = len(names), (*names, "the target")
+            labels = np.where(labels < 0, focal, labels)
+        return cls(labels, names, problem.sample_weight, problem.estimand, focal)
+
+    def log_tilt(self, log_p: Floats) -> Floats:
+        """The target population's density over the whole sample's, up to a factor."""
+        if self.estimand == "ATO":
+            tilt: Floats = -np.logaddexp.reduce(-log_p, axis=0)
+            return tilt
+        return np.zeros(log_p.shape[1]) if self.focal is None else log_p[self.focal]
+
+    def log_ratios(self, log_p: Floats) -> Floats:
+        """The logarithm of the factor that takes each row's class to the target."""
+        return self.log_tilt(log_p) - of_own_class(log_p, self.labels)
+
+    def weights(self, log_ratios: Floats) -> Floats:
+        """Overlap weights keep their scale. Others peak at 1 in each class, and cannot overflow."""
+        if self.estimand != "ATO":
+            peaks = np.full(len(self.names), -np.inf)
+            np.maximum.at(peaks, self.labels, log_ratios)
+            log_ratios = log_ratios - peaks[self.labels]
+        return self.sample_weight * np.exp(log_ratios)
+
+
+def propensity_columns(problem: bk.Problem, log_p: Floats) -> dict[str, Floats]:
+    """The chance of treatment, or of each of many arms, for a unit of the study."""
+    arms = len(problem.arm_labels)
+    chances = np.exp(log_p if arms == len(log_p) else log_chances(log_p[:arms]))
+    if arms == 2:
+        return {"propensity": chances[1]}
+    return {f"propensity_{label}": p for label, p in zip(problem.arm_labels, chances, strict=True)}
