@@ -1,0 +1,140 @@
+"""From a problem and a user's choice of kernel to its matrix: exact, or of low rank when large."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from balancekit.arrays import Floats, require_memory
+from balancekit.errors import BalanceError, unknown
+from balancekit.numerics import pairwise
+from balancekit.numerics.gram import Dense, Features, Gram
+from balancekit.numerics.low_rank import diagonal_of, nystrom
+from balancekit.problem import Problem
+
+KERNELS = ("linear", "poly", "rbf", "distance")
+DENSE_ROWS = 8_000
+"""Up to this many rows, a kernel is exact."""
+
+_RANK, _LEAST_RANK, _FEATURE_FLOATS = 1_000, 100, 200_000_000
+_SAMPLE_ROWS = 3_000
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A kernel over all the rows of a problem."""
+
+    gram: Gram
+    info: dict[str, Any] = field(default_factory=dict)
+    """As they apply: `gamma`, `degree`, `features`, `rank` and `approximation_error`."""
+    notes: tuple[str, ...] = ()
+    missed: Floats | None = None
+    """For an approximation, what it lacks of the kernel's diagonal."""
+
+
+def build_kernel(
+    problem: Problem,
+    kernel: str | Callable[..., Any],
+    *,
+    gamma: float | None = None,
+    degree: int | None = None,
+    rank: int | None = None,
+) -> Kernel:
+    """The kernel on the standardised design.
+
+    `rank` overrides the choice between an exact kernel and an approximation: it is the most
+    features to use, and from the number of rows up it asks for the exact kernel.
+    """
+    _check(kernel, gamma, degree, rank)
+    X = problem.X
+    if kernel == "linear":
+        return Kernel(Features(np.ascontiguousarray(X)))
+    if kernel == "rbf":
+        return rbf_kernel(problem, X, gamma, rank)
+    if kernel == "distance":
+        return kernel_of(problem, X, pairwise.distance, rank)
+    if callable(kernel):
+        supplied = pairwise.Supplied(kernel)
+        sample = X if len(X) <= _SAMPLE_ROWS else X[problem.order[:_SAMPLE_ROWS]]
+        supplied.check(supplied(sample, sample))
+        return kernel_of(problem, X, supplied, rank)
+    polynomial = pairwise.Polynomial.of(problem, degree or 2)
+    count = len(polynomial.factors)
+    if count <= min(rank or _default_rank(len(X)), len(X) // 2):
+        _require_features(len(X), count)
+        built = Kernel(Features(polynomial.features(X)))
+    else:
+        built = kernel_of(problem, X, polynomial, rank)
+    return replace(built, info={"degree": degree or 2, "features": count, **built.info})
+
+
+def rbf_kernel(problem: Problem, X: Floats, gamma: float | None, rank: int | None) -> Kernel:
+    """The RBF kernel of `X`, which has one row for each of the problem's."""
+    if _is_dense(len(X), rank):
+        squares = pairwise.squared_distances(X, X)
+        gamma = gamma or 1 / pairwise.median_square(squares, problem.sample_weight)
+        return Kernel(Dense(pairwise.gaussian(squares, gamma)), {"gamma": gamma})
+    gamma = gamma or default_gamma(problem, X)
+    built = kernel_of(problem, X, partial(pairwise.rbf, gamma=gamma), rank)
+    return replace(built, info={"gamma": gamma, **built.info})
+
+
+def default_gamma(problem: Problem, X: Floats) -> float:
+    """One over the median squared distance between rows that differ; of a sample, if large."""
+    rows = slice(None) if len(X) <= DENSE_ROWS else problem.order[:_SAMPLE_ROWS]
+    squares = pairwise.squared_distances(X[rows], X[rows])
+    return 1 / pairwise.median_square(squares, problem.sample_weight[rows])
+
+
+def kernel_of(problem: Problem, X: Floats, function: pairwise.Pairwise, rank: int | None) -> Kernel:
+    """Any kernel function on `X`, which has one row for each of the problem's."""
+    if _is_dense(len(X), rank):
+        return Kernel(Dense(function(X, X)))
+    rank = rank or _default_rank(len(X))
+    _require_features(len(X), rank)
+    diagonal = diagonal_of(X, function)
+    features, missed = nystrom(problem, X, function, diagonal, rank)
+    variance = diagonal.mean() - np.square(features.mean(axis=0)).sum()
+    error = float(min(missed.mean() / variance, 1.0)) if variance > 0 else 0.0
+    note = (
+        f"The kernel of {len(X):,} rows was replaced by a low-rank approximation "
+        f"(rank {features.shape[1]:,}), which misses {error:.1%} of its variance."
+    )
+    info = {"rank": features.shape[1], "approximation_error": error}
+    return Kernel(Features(features), info, (note,), missed)
+
+
+def _check(kernel: object, gamma: float | None, degree: int | None, rank: int | None) -> None:
+    if not callable(kernel) and kernel not in KERNELS:
+        raise unknown("kernel", kernel, KERNELS)
+    for name, value, owner in (("gamma", gamma, "rbf"), ("degree", degree, "poly")):
+        if value is not None and kernel != owner:
+            raise BalanceError(f'{name}= applies only to kernel="{owner}". Leave it out.')
+    if rank is not None and kernel == "linear":
+        raise BalanceError('rank= does not apply to kernel="linear", which is always exact.')
+    if gamma is not None and (isinstance(gamma, bool) or not 0 < gamma < math.inf):
+        raise BalanceError(f"gamma= takes a finite number above 0, not {gamma!r}.")
+    if degree is not None and (isinstance(degree, bool) or not 1 <= degree <= 10):
+        raise BalanceError(f"degree= takes a whole number from 1 to 10, not {degree!r}.")
+    if rank is not None and rank < 2:
+        raise BalanceError(f"rank= takes a whole number of at least 2, not {rank!r}.")
+
+
+def _default_rank(rows: int) -> int:
+    return min(_RANK, max(_LEAST_RANK, _FEATURE_FLOATS // rows))
+
+
+def _is_dense(rows: int, rank: int | None) -> bool:
+    if rows > (rank or DENSE_ROWS):
+        return False
+    advice = "Pass rank=1000 for a low-rank approximation."
+    require_memory(2.5 * rows**2, f"An exact kernel of {rows:,} rows", advice)
+    return True
+
+
+def _require_features(rows: int, rank: int) -> None:
+    what = f"A kernel of rank {rank:,} on {rows:,} rows"
+    require_memory(2.5 * rows * rank + 9 * rank**2, what, 'Lower rank=, or use kernel="linear".')

@@ -1,0 +1,217 @@
+"""Kernel functions: from two matrices of rows to the matrix of their similarities."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import combinations_with_replacement, pairwise
+from typing import Self
+
+import numpy as np
+from scipy.linalg.blas import dgemm
+
+from balancekit.arrays import Floats, Ints
+from balancekit.errors import BalanceError
+from balancekit.numerics.compiled import compiled
+from balancekit.problem import Problem
+
+Pairwise = Callable[[Floats, Floats], Floats]
+
+_MOST_MONOMIALS = 100_000
+
+
+@compiled
+def _complete_squares(products: Floats, left: Floats, right: Floats) -> None:
+    for i in range(len(left)):
+        for j in range(len(right)):
+            norms = left[i] + right[j]
+            square = norms - 2 * products[i, j]
+            products[i, j] = (
+                square if square > 1e-13 * norms else 0.0
+            )  # equal rows, but for rounding
+
+
+def squared_norms(rows: Floats) -> Floats:
+    norms: Floats = np.einsum("ij,ij->i", rows, rows)
+    return norms
+
+
+def squared_distances(a: Floats, b: Floats) -> Floats:
+    squares = a @ b.T.copy()  # the copy avoids numpy's slow mirroring of a symmetric product
+    _complete_squares(squares, squared_norms(a), squared_norms(b))
+    return squares
+
+
+def gaussian(squares: Floats, gamma: float) -> Floats:
+    """Turn squared distances into the RBF kernel, in place."""
+    squares *= -gamma
+    # Denormal numbers, and products that become so, slow every later step a hundredfold.
+    np.maximum(squares, -100.0, out=squares)
+    return np.exp(squares, out=squares)
+
+
+def rbf(a: Floats, b: Floats, gamma: float) -> Floats:
+    return gaussian(squared_distances(a, b), gamma)
+
+
+def distance(a: Floats, b: Floats) -> Floats:
+    """‖a‖ + ‖b‖ − ‖a − b‖, whose squared MMD is the energy distance."""
+    matrix = squared_distances(a, b)
+    np.sqrt(matrix, out=matrix)
+    np.subtract(np.sqrt(squared_norms(b)), matrix, out=matrix)
+    matrix += np.sqrt(squared_norms(a))[:, None]
+    return matrix
+
+
+@compiled
+def _histogram(squares: Floats, weights: Floats, low: float, high: float) -> Floats:
+    """For equal bins of [low, high]: the weight of their pairs, and their least and most value."""
+    bins = np.zeros((4096, 3))
+    bins[:, 1] = high
+    per_unit = (len(bins) - 1) / (high - low)
+    for i in range(len(weights)):
+        for j in range(i):
+            value = squares[i, j]
+            if low <= value <= high and value > 0:
+                k = int((value - low) * per_unit)
+                bins[k, 0] += weights[i] * weights[j]
+                bins[k, 1] = min(bins[k, 1], value)
+                bins[k, 2] = max(bins[k, 2], value)
+    return bins
+
+
+def median_square(squares: Floats, weights: Floats) -> float:
+    """The weighted median over the pairs of rows that differ, without a copy of the matrix."""
+    weights = np.array(weights)
+
+    def quantile(bins: Floats, below: float) -> float:
+        mass = np.cumsum(bins[:, 0])
+        k = int(np.searchsorted(mass, min(below, mass[-1])))
+        own, low, high = bins[k]
+        if high - low <= 1e-12 * high:
+            return float(high)
+        return quantile(_histogram(squares, weights, low, high), below - (mass[k] - own))
+
+    # No distance exceeds twice the largest from any one row.
+    reach = 4.01 * squares[0].max()
+    if reach == 0:
+        return 1.0
+    bins = _histogram(squares, weights, 0.0, reach)
+    half = bins[:, 0].sum() / 2
+    return (quantile(bins, half * (1 - 1e-10)) + quantile(bins, half * (1 + 1e-10))) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Polynomial:
+    """The linear kernel on the standardised monomials of the design in the data's own units."""
+
+    origin: Floats
+    """Where each column's own zero lies, on the standardised scale."""
+    factors: Ints
+    """For each monomial, the columns that it multiplies; -1 stands for the constant 1."""
+    center: Floats
+    scale: Floats
+
+    @classmethod
+    def of(cls, problem: Problem, degree: int) -> Self:
+        X, share = problem.X, problem.sample_weight / problem.sample_weight.sum()
+        factors = _monomials([column.kind != "continuous" for column in problem.columns], degree)
+        # Zeros of the data stay exact, so that the product of two levels is exactly constant.
+        origin = -problem.center / problem.scale
+        first = _products(X[:1] - origin, factors)[0]
+        mean, square, size = np.zeros((3, len(factors)))
+        step = max(1, 2**20 // len(factors))
+        for start in range(0, len(X), step):
+            block = _products(X[start : start + step] - origin, factors)
+            size = np.maximum(size, np.abs(block).max(axis=0))
+            block -= first
+            mean += share[start : start + step] @ block
+            square += share[start : start + step] @ np.square(block, out=block)
+        scale = np.sqrt(np.maximum(square - mean**2, 0.0))
+        varies = scale > 1e-14 * size
+        return cls(origin, factors[varies], (first + mean)[varies], scale[varies])
+
+    def features(self, rows: Floats, part: slice = slice(None)) -> Floats:
+        features = _products(rows - self.origin, self.factors[part])
+        features -= self.center[part]
+        features /= self.scale[part]
+        return features
+
+    def __call__(self, a: Floats, b: Floats) -> Floats:
+        matrix = np.zeros((len(a), len(b)))
+        for start in range(0, len(self.factors), 512):
+            part = slice(start, start + 512)
+            left, right = self.features(a, part), self.features(b, part)
+            dgemm(1.0, right.T, left.T, 1.0, matrix.T, trans_a=True, overwrite_c=True)
+        return matrix
+
+
+def _monomials(binary: list[bool], degree: int) -> Ints:
+    two_valued, others = sum(binary), len(binary) - sum(binary)
+    most = min(degree, two_valued)
+    count = sum(
+        math.comb(two_valued, k) * math.comb(others + degree - k, others) for k in range(most + 1)
+    )
+    if count > _MOST_MONOMIALS:
+        raise BalanceError(
+            f"The polynomial kernel of degree={degree} on {len(binary)} columns has {count - 1:,} "
+            f'terms, and the limit is {_MOST_MONOMIALS:,}. Lower degree=, or use kernel="rbf".'
+        )
+
+    def terms() -> Iterator[tuple[int, ...]]:
+        for term in combinations_with_replacement(range(-1, len(binary)), degree):
+            if term[-1] >= 0 and not any(i == j >= 0 and binary[i] for i, j in pairwise(term)):
+                yield term
+
+    return np.array(list(terms()), dtype=np.intp)
+
+
+@compiled
+def _products(rows: Floats, factors: Ints) -> Floats:
+    products, row = np.empty((len(rows), len(factors))), np.ones(rows.shape[1] + 1)
+    for i in range(len(rows)):
+        row[:-1] = rows[i]
+        for k in range(len(factors)):
+            product = 1.0
+            for f in range(factors.shape[1]):
+                product *= row[factors[k, f]]
+            products[i, k] = product
+    return products
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """A user's kernel function, with checks on what it returns."""
+
+    function: Callable[[Floats, Floats], object]
+
+    def __call__(self, a: Floats, b: Floats) -> Floats:
+        matrix = np.asarray(self.function(a.copy(), b.copy()))
+        if matrix.shape != (len(a), len(b)) or matrix.dtype.kind not in "biuf":
+            raise _unfit(
+                f"returned {matrix.dtype} values of shape {matrix.shape} for matrices of "
+                f"{len(a)} and {len(b)} rows"
+            )
+        matrix = np.array(matrix, dtype=np.float64, order="C")
+        if not np.isfinite(matrix).all():
+            raise _unfit("returned values that are NaN or infinite")
+        return matrix
+
+    def check(self, matrix: Floats) -> None:
+        """Refuse a matrix of rows against themselves that no kernel could give."""
+        if np.abs(matrix - matrix.T).max() > 1e-9 * np.abs(matrix).max():
+            raise _unfit("is not symmetric")
+        if np.ptp(matrix) == 0:
+            raise _unfit("is constant, so it cannot tell rows apart")
+        shifted = matrix.copy()
+        shifted.flat[:: len(matrix) + 1] += 1e-10 * abs(matrix.trace())
+        try:
+            np.linalg.cholesky(shifted)
+        except np.linalg.LinAlgError:
+            raise _unfit("is not positive semi-definite in double precision") from None
+
+
+def _unfit(fault: str) -> BalanceError:
+    return BalanceError(
+        f"The function given as kernel= {fault}. It must take two matrices of rows and return "
+        "their kernel matrix, as sklearn.metrics.pairwise.laplacian_kernel does."
+    )
