@@ -134,6 +134,40 @@ class Weights:
         design = extend_design(self._fit.study, squares, interactions, extra, caller_names())
         return tables.balance_table(self._fit, design, by_stratum=by_stratum)
 
+    def effect(
+        self,
+        outcome: str | Sequence[str] | None = None,
+        *,
+        se: str = "auto",
+        scale: str = "difference",
+        cluster: str | None = None,
+        level: float = 0.95,
+        contrast: tuple[object, object] | None = None,
+        subgroup: str | None = None,
+        replicates: int | None = None,
+        seed: int | None = None,
+        n_jobs: int | None = None,
+    ) -> Any:
+        """An `Effect`; or `Effects`, for a list of outcomes, subgroups or more than two arms.
+
+        Args:
+            outcome: A column or expression; `"y ~ age + educ"` adjusts by regression as well.
+            se: `"auto"`, `"stacked"`, `"linearized"`, `"robust"`, `"neyman"` or `"bootstrap"`.
+            scale: `"difference"`, `"ratio"` or `"odds_ratio"`.
+            cluster: The column whose levels were sampled, or treated, as wholes.
+            level: The interval's confidence.
+            contrast: An arm and the arm to compare it with; by default every pair.
+            subgroup: A column: the effect in each of its levels, and a test that they differ.
+            replicates: The bootstrap's size; 500 by default.
+            seed: The bootstrap's seed; by default the fit's.
+            n_jobs: The bootstrap's workers; by default as joblib is configured.
+        """
+        from balancekit.effects.estimation import effect
+        from balancekit.effects.variance import Inference
+
+        inference = Inference(se, cluster, level, replicates, seed, n_jobs)
+        return effect(self._fit, outcome, scale, contrast, subgroup, inference, caller_names())
+
     def to_frame(self) -> pd.DataFrame:
         """The data with `weights`, and the method's `propensity` or `pair` if it has them."""
         fit = self._fit
@@ -162,7 +196,11 @@ class Weights:
         return table_one(self._fit, extra, digits, caller_names())
 
     def check(
-        self, *, smd: float = 0.1, variance_ratio: float | None = 2.0, ks: float | None = None
+        self,
+        *,
+        smd: float | None = 0.1,
+        variance_ratio: float | None = 2.0,
+        ks: float | None = None,
     ) -> "Verdict":
         """One pass or fail answer against thresholds, with the rows that fail."""
         from balancekit.display.verdict import verdict
