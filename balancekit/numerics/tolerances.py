@@ -1,0 +1,54 @@
+"""The one reading of the option `tol`: a bound on each |SMD| that the balance table prints."""
+
+import re
+from collections.abc import Mapping
+from numbers import Real
+
+import numpy as np
+
+from balancekit.arrays import Floats
+from balancekit.errors import BalanceError, unknown
+from balancekit.problem import Problem
+from balancekit.study import Column
+
+Tolerance = float | Mapping[str, float]
+"""One number, or numbers by column, term or covariate, with `REST` for all that are not named."""
+
+REST = "."
+
+
+def check_tolerance(tol: Tolerance) -> None:
+    """For a balancer's `__post_init__`. Infinity is allowed, and leaves a column free."""
+    for name, value in tol.items() if isinstance(tol, Mapping) else [(None, tol)]:
+        if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= 0:
+            where = "" if name is None else f" for {name!r}"
+            raise BalanceError(f"tol= takes an SMD that is not negative, not {value!r}{where}.")
+
+
+def column_tolerances(problem: Problem, tol: Tolerance, default: float) -> Floats:
+    """The largest |SMD| allowed for each column of `problem.X`.
+
+    Times `problem.smd_scale`, it is in the units of `X`. A column's own name outranks its term's,
+    which outranks those of the covariates in the term, of which the strictest holds.
+    """
+    if not isinstance(tol, Mapping):
+        return np.full(len(problem.columns), float(tol))
+    # Columns that are constant here, as in one stratum, can still be named.
+    known = [covariate.name for covariate in problem.covariates]
+    columns = problem._study.design.columns
+    known += [name for c in columns for name in (c.source, c.name, c.complement) if name]
+    for name in tol.keys() - {REST, *known}:
+        raise unknown("name in tol=:", name, known)
+    covariates = [c.name for c in problem.covariates if c.name in tol]
+
+    def read(column: Column) -> float:
+        own = [name for name in (column.name, column.complement) if name and name in tol]
+        term = [column.source] if column.source in tol else []
+        names = own or term or [name for name in covariates if _mentions(column.source, name)]
+        return min((tol[name] for name in names), default=tol.get(REST, default))
+
+    return np.array([read(column) for column in problem.columns], dtype=np.float64)
+
+
+def _mentions(term: str, covariate: str) -> bool:
+    return re.search(rf"(?<![\w.]){re.escape(covariate)}(?![\w.(])", term) is not None
