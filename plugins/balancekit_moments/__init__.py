@@ -1,0 +1,85 @@
+"""The classical methods that balance means: entropy balancing, CBPS and stable weights."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+import balancekit as bk
+from balancekit.numerics.tolerances import Tolerance, check_tolerance
+from balancekit_moments.calibration import calibrate
+from balancekit_moments.feasibility import refusal
+from balancekit_moments.propensity import fit_logit, implied_logits, propensities
+from balancekit_moments.stable import frontier, stable_weights
+
+_ESTIMANDS = ("ATE", "ATT", "ATC")
+_SUPPORTS = ("sample_weight", "multi_arm", "target")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entropy:
+    """Entropy balancing: the weights nearest to uniform that give each arm the target's means."""
+
+    name = "entropy"
+    estimands = _ESTIMANDS
+    supports = _SUPPORTS
+    citation = (
+        "Hainmueller (2012), Entropy balancing for causal effects, Political Analysis 20, 25–46"
+    )
+
+    def solve(self, problem: bk.Problem) -> bk.Solution:
+        exact = np.zeros(len(problem.columns))
+        solution = calibrate(problem, "exponential", exact)
+        if solution is None:
+            raise refusal(problem, self.name, exact)
+        return solution
+
+
+@dataclass(frozen=True, kw_only=True)
+class CBPS:
+    """The covariate balancing propensity score: a logit fitted so that the arms' means agree."""
+
+    name = "cbps"
+    estimands = _ESTIMANDS
+    supports = _SUPPORTS
+    citation = (
+        "Imai and Ratkovic (2014), Covariate balancing propensity score, "
+        "Journal of the Royal Statistical Society B 76, 243–263"
+    )
+
+    def solve(self, problem: bk.Problem) -> bk.Solution:
+        exact = np.zeros(len(problem.columns))
+        if problem.estimand == "ATE":
+            solution = fit_logit(problem)
+        # Toward one arm or an outside target, the weights are odds: those of entropy balancing.
+        elif (solution := calibrate(problem, "exponential", exact)) and solution.equations:
+            logits = implied_logits(problem, solution.equations)
+            solution = replace(solution, columns=propensities(problem, logits))
+        if solution is None:
+            raise refusal(problem, self.name, exact)
+        return solution
+
+
+@dataclass(frozen=True, kw_only=True)
+class SBW:
+    """Stable balancing weights: the least variable ones that keep every |SMD| within `tol`."""
+
+    name = "sbw"
+    estimands = _ESTIMANDS
+    supports = _SUPPORTS
+    citation = (
+        "Zubizarreta (2015), Stable weights that balance covariates for estimation with incomplete "
+        "outcome data, Journal of the American Statistical Association 110, 910–922"
+    )
+
+    tol: Tolerance = 0.0
+
+    def __post_init__(self) -> None:
+        check_tolerance(self.tol)
+
+    def solve(self, problem: bk.Problem) -> bk.Solution:
+        return replace(stable_weights(problem, self.tol), frontier=frontier(problem, self.tol))
+
+
+@bk.hookimpl
+def balancekit_balancers() -> list[type]:
+    return [Entropy, CBPS, SBW]

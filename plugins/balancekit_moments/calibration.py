@@ -1,0 +1,110 @@
+"""Moving each arm's means onto the target's, by the least change of its weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import balancekit as bk
+from balancekit.numerics import Bools, Floats, Ints
+from balancekit_moments.tilting import ACCEPTED, Link, Tilt, apply_link
+
+
+def target_of(problem: bk.Problem) -> Floats:
+    assert problem.target is not None  # every estimand of these methods has one
+    return problem.target
+
+
+def moving_arms(problem: bk.Problem) -> list[int]:
+    return [arm for arm in range(len(problem.arm_rows)) if arm != problem.focal]
+
+
+def smd_unit(problem: bk.Problem) -> Floats:
+    """How far each arm may lie from the target, in `X`, for each unit of tolerance.
+
+    Arms that all move get half each, so that no two of them differ by more than the whole.
+    """
+    return problem.smd_scale / min(len(moving_arms(problem)), 2)
+
+
+def regressors(problem: bk.Problem) -> Floats:
+    return np.column_stack([np.ones(len(problem.X)), problem.full_rank])
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """The weights and the estimating equations, as functions of each moving arm's index."""
+
+    link: Link
+    rows: tuple[Ints, ...]
+    """For each moving arm, those of its rows that can have weight."""
+    sample_weight: Floats
+    target: Floats
+    focal: Bools
+
+    def weights(self, index: Floats) -> Floats:
+        weights = self.sample_weight * self.focal
+        for own, rows in zip(index.T, self.rows, strict=True):
+            weights[rows] = self.sample_weight[rows] * apply_link(self.link, own[rows])
+        return weights
+
+    def residuals(self, index: Floats) -> Floats:
+        weights = self.weights(index)
+        residuals = np.repeat(-self.target[:, None], len(self.rows), axis=1)
+        for own, rows in zip(residuals.T, self.rows, strict=True):
+            own[rows] += weights[rows] / self.sample_weight[rows].sum()
+        return residuals * len(index)
+
+
+def calibrate(problem: bk.Problem, link: Link, tolerances: Floats) -> bk.Solution | None:
+    """The solution with every |SMD| within its tolerance, if one is found."""
+    target, exact = target_of(problem), not tolerances.any()
+    if exact:
+        design = regressors(problem)
+        play = np.zeros(design.shape[1])
+    else:
+        held = np.isfinite(tolerances)
+        design = np.column_stack([np.ones(len(target)), problem.X.compress(held, axis=1)])
+        play = np.append(0.0, (tolerances * smd_unit(problem))[held])
+    goal, found = target @ design, []
+    arm_rows = tuple(
+        _eligible(problem, problem.arm_rows[arm], tolerances) for arm in moving_arms(problem)
+    )
+    with problem.progress("Balancing") as bar:
+        for rows in arm_rows:
+            if not len(rows):
+                return None
+            base = problem.sample_weight[rows]
+            tilt = Tilt(link, design.take(rows, axis=0), base / base.sum(), goal, play)
+            found.append(tilt.solve(bar.update))
+            if found[-1].violation > ACCEPTED:
+                return None
+    coefficients = np.column_stack([minimum.coefficients for minimum in found])
+    fitted = Calibration(
+        link, arm_rows, problem.sample_weight, target, problem.arm == problem.focal
+    )
+    equations = bk.Equations(design, coefficients, fitted.residuals, fitted.weights)
+    return bk.Solution(
+        fitted.weights(design @ coefficients),
+        info={
+            "status": "optimal",
+            "iterations": sum(minimum.iterations for minimum in found),
+            "violation": max(minimum.violation for minimum in found),
+        },
+        equations=equations if exact else None,
+    )
+
+
+def _eligible(problem: bk.Problem, rows: Ints, tolerances: Floats) -> Ints:
+    """Without the rows that exact balance forces to zero, such as a level that the target lacks.
+
+    Exponential weights would only approach that zero.
+    """
+    X, inside = problem.X, np.flatnonzero(target_of(problem))
+    alike = (X[inside[:200]] == X[inside[0]]).all(axis=0)
+    for j in np.flatnonzero(alike & (tolerances == 0)):
+        value = X[inside[0], j]
+        if len(inside) < len(X) and (X[inside, j] == value).all():
+            own = X[rows, j]
+            if (own >= value).all() or (own <= value).all():
+                rows = rows[own == value]
+    return rows

@@ -1,0 +1,132 @@
+"""How near to the target the arms can come at all, and the error for when that is not enough."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+import balancekit as bk
+from balancekit.numerics import Bools, Floats
+from balancekit_moments.calibration import moving_arms, smd_unit, target_of
+
+_NEGLIGIBLE = 1e-7
+_MOST_NAMES = 8
+
+
+class Shortfall(NamedTuple):
+    excess: float
+    """The least amount by which the tolerances must rise."""
+    arm: int
+    blame: Floats
+    """Positive for the columns that stand in the way."""
+
+
+def shortfalls(problem: bk.Problem, tolerances: Floats, rising: Bools) -> list[Shortfall]:
+    """For each moving arm, the worst first. Only the tolerances that are `rising` may rise."""
+    held, center, found = np.isfinite(tolerances), target_of(problem) @ problem.X, []
+    for arm in moving_arms(problem):
+        gaps = problem.X[np.ix_(problem.arm_rows[arm], held)]
+        gaps -= center[held]
+        gaps /= smd_unit(problem)[held]
+        blame = np.zeros(len(held))
+        excess, blame[held] = _least_excess(problem, gaps, tolerances[held], rising[held])
+        # The duals show the worst obstacle only. Columns that no row can reach outrank them.
+        beyond = np.maximum(gaps.min(axis=0), -gaps.max(axis=0)) - tolerances[held]
+        blame[held] += np.where(beyond > _NEGLIGIBLE, 1 + beyond, 0.0)
+        found.append(Shortfall(excess, arm, blame))
+    return sorted(found, key=lambda shortfall: -shortfall.excess)
+
+
+def _least_excess(
+    problem: bk.Problem, gaps: Floats, tolerances: Floats, rising: Bools
+) -> tuple[float, Floats]:
+    """Minimise t, where some mean of the rows of `gaps` is within `tolerances + t * rising` of 0.
+
+    The optimum mixes at most one row for each column, so rows enter as the duals call for them.
+    """
+    import highspy
+
+    width, highs = len(tolerances), highspy.Highs()  # type: ignore[no-untyped-call]
+    highs.setOptionValue("output_flag", False)
+    highs.setOptionValue("presolve", "off")
+    highs.setOptionValue("simplex_strategy", 4)  # primal, since new columns keep it feasible
+
+    def add(columns: Floats, cost: float, low: Floats, high: Floats) -> None:
+        which, row = np.nonzero(columns)
+        starts = np.searchsorted(which, np.arange(len(columns))).astype(np.int32)
+        entries = (len(row), starts, row.astype(np.int32), columns[which, row])
+        highs.addCols(len(columns), np.full(len(columns), cost), low, high, *entries)
+
+    # Rows: mean - gap = 0, gap - t <= tolerance, -gap - t <= tolerance, and the weights sum to 1.
+    low = np.concatenate([np.zeros(width), np.full(2 * width, -np.inf), [1.0]])
+    high = np.concatenate([np.zeros(width), tolerances, tolerances, [1.0]])
+    none = np.zeros(0, dtype=np.int32)
+    highs.addRows(len(low), low, high, 0, none, none, np.zeros(0))
+    eye, free = np.eye(width), np.full(width, np.inf)
+    add(np.hstack([-eye, eye, -eye, np.zeros((width, 1))]), 0.0, -free, free)
+    for loosened, cost in ((rising, 1.0), (~rising, 1e6)):  # the dear one keeps it feasible
+        column = np.concatenate([np.zeros(width), -1.0 * loosened, -1.0 * loosened, [0.0]])
+        add(column[None], cost, np.zeros(1), free[:1])
+    duals, absent = -gaps.mean(axis=0), np.ones(len(gaps), dtype=bool)
+    entering = np.argsort(-(gaps @ duals))[: width + 10]
+    with problem.progress("Finding the smallest tolerance") as bar:
+        while count := len(entering):
+            absent[entering] = False
+            columns = np.hstack([gaps[entering], np.zeros((count, 2 * width)), np.ones((count, 1))])
+            add(columns, 0.0, np.zeros(count), np.full(count, np.inf))
+            highs.run()
+            if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+                raise bk.BalanceError(
+                    "Balance was not reached, and the covariates are too extreme to find out why. "
+                    "Look for outliers and for terms that are almost collinear."
+                )
+            solution = highs.getSolution()
+            duals, excess = np.array(solution.row_dual[:width]), solution.col_value[width]
+            gain = gaps @ duals + solution.row_dual[-1]
+            better = np.flatnonzero(absent & (gain > 1e-9))
+            entering = better[np.argsort(-gain[better])[: width + 10]]
+            bar.update()
+    return excess, np.abs(duals) / max(np.abs(duals).sum(), 1.0)
+
+
+def rounded_up(value: float) -> float:
+    """To three digits, and far enough above that weights exist strictly within it."""
+    step = 10.0 ** (math.floor(math.log10(value)) - 2)
+    return float(f"{math.ceil(value * (1 + 1e-5) / step) * step:.3g}")
+
+
+def refusal(problem: bk.Problem, method: str, tolerances: Floats) -> bk.BalanceError:
+    """Why no weights were found: the covariates at fault, and the tolerance that would do."""
+    found = shortfalls(problem, tolerances, np.ones(len(tolerances), dtype=bool))
+    short = [shortfall for shortfall in found if shortfall.excess > _NEGLIGIBLE]
+    if not short:
+        return bk.BalanceError(
+            f"Method {method!r} did not converge: the arms barely overlap, and balance needs "
+            'extreme weights. Use method="sbw" with a wider tolerance, such as '
+            f"tol={tolerances[np.isfinite(tolerances)].max() + 0.01:.3g}, or fewer terms."
+        )
+    goal = "the target" if problem.focal is None else f"arm {problem.arm_labels[problem.focal]!r}"
+    causes = "; ".join(
+        f"no weights bring arm {problem.arm_labels[arm]!r} to {goal} on {_names(problem, blame)}"
+        for _, arm, blame in short
+    )
+    if np.ptp(np.minimum(tolerances, 1e300)) > 0:
+        what = "Balance within these tolerances"
+        remedy = (
+            f"The smallest rise of every tolerance that would do is {rounded_up(short[0][0]):g}"
+        )
+    else:
+        what = f"Balance within tol={tolerances[0]:g}" if tolerances[0] else "Exact balance"
+        least = rounded_up(tolerances[0] + short[0].excess)
+        remedy = f'The smallest tolerance that would do is tol={least:g}, with method="sbw"'
+    return bk.BalanceError(
+        f"{what} is impossible: {causes}. {remedy}. Or merge rare levels, drop terms, or choose "
+        "an estimand on which the arms overlap."
+    )
+
+
+def _names(problem: bk.Problem, blame: Floats) -> str:
+    worst = np.argsort(-blame, kind="stable")[: np.count_nonzero(blame > 1e-9)]
+    names = ", ".join(repr(problem.columns[j].name) for j in worst[:_MOST_NAMES])
+    more = f" and {len(worst) - _MOST_NAMES} more" if len(worst) > _MOST_NAMES else ""
+    return names + more

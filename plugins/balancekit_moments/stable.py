@@ -1,0 +1,55 @@
+"""Stable balancing weights at one tolerance, and the tolerances of their frontier."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+import balancekit as bk
+from balancekit.diagnostics import arm_shares
+from balancekit.numerics import Floats
+from balancekit.numerics.tolerances import REST, Tolerance, column_tolerances
+from balancekit_moments.calibration import calibrate, smd_unit, target_of
+from balancekit_moments.feasibility import refusal, rounded_up, shortfalls
+
+_POINTS = 21
+
+
+def stable_weights(problem: bk.Problem, tol: Tolerance) -> bk.Solution:
+    tolerances = column_tolerances(problem, tol, 0.0)
+    solution = calibrate(problem, "linear", tolerances)
+    if solution is None:
+        raise refusal(problem, "sbw", tolerances)
+    return replace(solution, info={"tol": tol, **solution.info})
+
+
+def frontier(problem: bk.Problem, tol: Tolerance) -> bk.Frontier:
+    """Along the tolerance of the columns that `tol` does not name. If it names all, of all."""
+    if isinstance(tol, Mapping) and (_tolerances(problem, tol, -1.0) >= 0).all():
+        tol = 0.0
+    return bk.Frontier("tol", partial(_points, problem, tol), partial(_point, problem, tol))
+
+
+def _with_rest(tol: Tolerance, value: float) -> Tolerance:
+    return {**tol, REST: value} if isinstance(tol, Mapping) else value
+
+
+def _tolerances(problem: bk.Problem, tol: Tolerance, rest: float) -> Floats:
+    return column_tolerances(problem, _with_rest(tol, rest), rest)
+
+
+def _point(problem: bk.Problem, tol: Tolerance, value: float) -> bk.Solution:
+    return stable_weights(problem, _with_rest(tol, value))
+
+
+def _points(problem: bk.Problem, tol: Tolerance) -> dict[str, Floats]:
+    """From where the tolerance begins to bind to the least that can be met, closer near that."""
+    rising, strictest = _tolerances(problem, tol, -1.0) < 0, _tolerances(problem, tol, 0.0)
+    least = 0.0
+    if calibrate(problem, "linear", strictest) is None:
+        least = rounded_up(max(shortfalls(problem, strictest, rising)[0].excess, 1e-6))
+    shares = arm_shares(problem.arm_rows, _point(problem, tol, np.inf).weights)
+    gaps = np.abs((shares - target_of(problem)) @ problem.X) / smd_unit(problem)
+    span = max(gaps[:, rising].max() - least, 0.0)
+    return {"tol": np.unique(least + span * np.linspace(0, 1, _POINTS) ** 2)[::-1]}
