@@ -1,0 +1,23 @@
+"""From a formula and a frame to a `Study`. This is the only package that imports formulaic."""
+
+from balancekit.design.categories import MISSING_LEVEL
+from balancekit.design.extension import extend_design
+from balancekit.design.lookups import (
+    read_category,
+    read_covariate,
+    read_outcome,
+    read_terms,
+    variables_of,
+)
+from balancekit.design.reading import read_study
+
+__all__ = [
+    "MISSING_LEVEL",
+    "extend_design",
+    "read_category",
+    "read_covariate",
+    "read_outcome",
+    "read_study",
+    "read_terms",
+    "variables_of",
+]

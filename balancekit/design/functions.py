@@ -1,0 +1,176 @@
+"""The functions that a formula can call, under R's names and with R's arguments."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from balancekit.arrays import Floats
+from balancekit.design import bases
+from balancekit.design.bases import Sample
+from balancekit.design.categories import Category, Variable, is_missing, label
+from balancekit.design.columns import numbers_in
+from balancekit.design.operators import is_na_constant, level_code, numbers, truth
+from balancekit.errors import BalanceError, listing
+
+
+def factor(x: Any, levels: Any = None, labels: Any = None, ordered: bool = False) -> Category:
+    category = x if isinstance(x, Category) else Category.of(np.asarray(x))
+    if levels is not None:
+        codes = {label(level): code for code, level in enumerate(levels)}
+        if unlisted := [level for level in category.used().levels if level not in codes]:
+            raise BalanceError(f"Its levels leave out {listing(unlisted)}.")
+        category = category.recode((codes.get(level, -1) for level in category.levels), levels)
+    if labels is not None:
+        if len(labels) != len(category.values):
+            raise BalanceError(f"It has {len(category.values)} levels and {len(labels)} labels.")
+        distinct = list(dict.fromkeys(labels))
+        category = category.recode(map(distinct.index, labels), distinct)
+    return replace(category, declared=True, ordered=ordered or category.ordered)
+
+
+def relevel(x: Any, ref: Any) -> Category:
+    category = factor(x)
+    first = level_code(category, ref)
+    return category.keep(sorted(range(len(category.values)), key=lambda code: code != first))
+
+
+def interaction(*variables: Any) -> Category:
+    def cross(left: Category, right: Category) -> Category:
+        width = len(right.values)
+        cells = np.where(
+            is_missing(left) | is_missing(right), np.nan, left.codes * width + right.codes
+        )
+        found = Category.of(cells)
+        pairs = (divmod(int(cell), width) for cell in found.values)
+        return Category(
+            found.codes, tuple(f"{left.levels[a]}.{right.levels[b]}" for a, b in pairs), True
+        )
+
+    return reduce(cross, map(factor, variables))
+
+
+def cut(
+    sample: Sample,
+    x: Any,
+    breaks: Any,
+    labels: Any = None,
+    include_lowest: bool = False,
+    right: bool = True,
+) -> Variable:
+    x, edges = numbers(x), np.sort(numbers(breaks), axis=None)
+    if len(edges) == 1:
+        seen = sample.observed(x)
+        edges = np.linspace(seen.min(), seen.max(), int(edges[0]) + 1)
+        edges[[0, -1]] += np.array([-1, 1]) * np.ptp(seen) / 1000
+    if len(edges) < 2 or not (np.diff(edges) > 0).all():
+        raise BalanceError(f"Its breaks must be distinct, but are {listing(edges.tolist())}.")
+    codes = np.searchsorted(edges, x, side="left" if right else "right") - 1
+    brackets = [list("(]" if right else "[)") for _ in edges[1:]]
+    if include_lowest:
+        end = 0 if right else -1
+        codes[x == edges[end]] = 0 if right else len(edges) - 2
+        brackets[end] = list("[]")
+    codes[np.isnan(x)] = -1
+    if outside := np.count_nonzero(((codes < 0) | (codes == len(brackets))) & ~np.isnan(x)):
+        raise BalanceError(
+            f"{outside:,} values lie outside its breaks. Widen them, or add include.lowest=TRUE."
+        )
+    ranges = zip(brackets, pairwise(edges), strict=True)
+    names = tuple(f"{left}{low:.12g},{high:.12g}{end}" for (left, end), (low, high) in ranges)
+    binned = Category(codes, names, True)
+    return as_numeric(binned) if labels is False else factor(binned, labels=labels)
+
+
+def ifelse(sample: Sample, test: Any, yes: Any, no: Any) -> Variable:
+    test = truth(test)
+    sample.excused += [test == side for side, value in ((1, yes), (0, no)) if is_na_constant(value)]
+    if not any(isinstance(branch, str | Category) for branch in (yes, no)):
+        return np.where(test == 1, numbers(yes), np.where(test == 0, numbers(no), np.nan))
+    yes, no = (b.objects() if isinstance(b, Category) else np.asarray(b, object) for b in (yes, no))
+    return Category.of(np.where(test == 1, yes, np.where(test == 0, no, np.array(None))))
+
+
+def as_numeric(x: Any) -> Floats:
+    """A category's labels if they are numbers, or else its levels' positions from 1."""
+    if not isinstance(x, Category):
+        return numbers(x)
+    if (spelt := numbers_in(x.levels)) is not None:
+        return x.spread(spelt)
+    if not x.declared:
+        raise BalanceError(
+            f"The labels {listing(x.levels, 4)} are not numbers. Give their order with "
+            "as.numeric(factor(x, levels=c(...)))."
+        )
+    return x.spread(np.arange(1, len(x.values) + 1))
+
+
+def concatenate(*items: Any) -> list[Any]:
+    return [one for item in items for one in (item if np.ndim(item) else [item])]
+
+
+def seq(start: float, to: float, by: float | None = None) -> list[float]:
+    step = by or (1 if to >= start else -1)
+    return [start + step * k for k in range(int((to - start) / step + 1e-10) + 1)]
+
+
+def _elementwise(function: Callable[[Floats], Any]) -> Callable[[Any], Any]:
+    return lambda x: function(numbers(x))
+
+
+def _summary(function: Callable[[Floats], Any]) -> Callable[..., float]:
+    return lambda sample, x, *, na_rm=True: float(function(sample.observed(x)))
+
+
+_SAME_IN_NUMPY = "sqrt exp expm1 log2 log10 log1p abs sign floor trunc sin cos tan tanh asinh"
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: _elementwise(getattr(np, name)) for name in _SAME_IN_NUMPY.split()},
+    "I": lambda x: x,
+    "log": lambda x, base=np.e: np.log(numbers(x)) / np.log(numbers(base)),
+    "exp10": _elementwise(lambda x: 10**x),
+    "ceiling": _elementwise(np.ceil),
+    "plogis": _elementwise(lambda x: 1 / (1 + np.exp(-x))),
+    "qlogis": _elementwise(lambda p: np.log(p / (1 - p))),
+    "round": lambda x, digits=0: np.round(numbers(x), int(digits)),
+    "pmin": lambda *xs: reduce(np.minimum, map(numbers, xs)),
+    "pmax": lambda *xs: reduce(np.maximum, map(numbers, xs)),
+    "is.na": lambda x: is_missing(x).astype(np.float64),
+    "as.numeric": as_numeric,
+    "as.integer": lambda x: np.trunc(as_numeric(x)),
+    "as.logical": truth,
+    "as.Date": numbers,
+    "c": concatenate,
+    "seq": seq,
+    "relevel": relevel,
+    "interaction": interaction,
+}
+
+CATEGORY_MAKERS: dict[str, Callable[..., Category]] = {
+    **dict.fromkeys(("factor", "as.factor", "as.character"), factor),
+    "C": lambda x, levels=None: factor(x, levels),
+    "ordered": partial(factor, ordered=True),
+}
+"""These take a column's values as labels, even if they look like numbers."""
+
+SAMPLE_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "poly": bases.poly,
+    "bs": bases.bs,
+    "ns": bases.ns,
+    "scale": bases.scale,
+    "center": lambda sample, x: bases.scale(sample, x, scale=False),
+    "cut": cut,
+    "ifelse": ifelse,
+    "mean": _summary(np.mean),
+    "median": _summary(np.median),
+    "sd": _summary(partial(np.std, ddof=1)),
+    "min": _summary(np.min),
+    "max": _summary(np.max),
+    "quantile": lambda sample, x, probs=(0, 0.25, 0.5, 0.75, 1), *, na_rm=True: np.quantile(
+        sample.observed(x), numbers(probs)
+    ).tolist(),
+}
+"""These are first given the `Sample`."""

@@ -1,0 +1,134 @@
+"""The design: each term's columns, counted and named before any is built."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from balancekit.arrays import Bools, Floats, require_memory
+from balancekit.design.categories import Category
+from balancekit.design.factors import Factors, two_valued, with_median
+from balancekit.design.syntax import Expression
+from balancekit.errors import BalanceError
+from balancekit.study import Column, Covariate, Design
+
+_Factor = tuple[str, Floats | Covariate]
+
+
+def build_design(factors: Factors) -> Design:
+    table = factors.scope.table
+    filled = {factor: factors.filled(factor) for factor in factors.values}
+    present = set(map(frozenset, factors.terms.products))
+
+    def coded(factor: Expression, term: tuple[Expression, ...]) -> _Factor:
+        value = filled[factor]
+        # As in R, x:I(z > 0) has a slope for either side unless x is a term as well.
+        lacks_margin = len(term) > 1 and frozenset(term) - {factor} not in present
+        if lacks_margin and factor.logical and isinstance(value, np.ndarray):
+            value = Covariate(factor.text, value.astype(np.intp), ("FALSE", "TRUE"))
+        return factor.text, value
+
+    terms = [[coded(factor, term) for factor in term] for term in factors.terms.products]
+    sources = [":".join(name for name, _ in term) for term in terms]
+    widths = [1 if _is_pair(term) else math.prod(_width(v) for _, v in term) for term in terms]
+    indicators = factors.indicators()
+    values = allocate(len(table.rows), [*zip(sources, widths, strict=True), ("", len(indicators))])
+    columns: list[Column] = []
+    for term, source in zip(terms, sources, strict=True):
+        columns += _write_term(term, source, values[:, len(columns) :])
+    flags = []
+    for name, (factor, missing) in indicators.items():
+        values[:, len(columns)] = missing
+        flags.append(Covariate(name, values[:, len(columns)]))
+        columns.append(Column(name, factor.text, "binary"))
+
+    covariates = []
+    for name, variable in factors.scope.read.items():
+        own = filled.get(Expression.of_column(name))
+        if isinstance(variable, Category):
+            covariates.append(own if isinstance(own, Covariate) else variable.covariate(name))
+        else:
+            covariates.append(
+                Covariate(
+                    name, own if isinstance(own, np.ndarray) else with_median(variable, table)
+                )
+            )
+    return Design(
+        values, uniquely_named(columns), (*covariates, *flags), frozenset(factors.scope.read)
+    )
+
+
+def allocate(rows: int, widths: Sequence[tuple[str, int]]) -> Floats:
+    """Room for terms of these widths, if there is also room to standardise and solve them."""
+    total = sum(width for _, width in widths)
+    source, widest = max(widths, key=lambda term: term[1])
+    require_memory(
+        (3 * rows + 60) * total,  # a column's name and record cost about as much as 60 values
+        f"A design of {rows:,} rows by {total:,} columns",
+        f"Of its {len(widths):,} terms the widest is {source!r}, with {widest:,} columns. "
+        "Drop terms, or merge levels.",
+    )
+    return np.empty((rows, total), order="F")
+
+
+def write_product(out: Floats, name: str, source: str, parts: Sequence[Floats | Bools]) -> Column:
+    out[:] = parts[0]
+    with np.errstate(over="ignore", invalid="ignore"):
+        for part in parts[1:]:
+            out *= part
+    if len(parts) > 1 and not np.isfinite(out).all():
+        raise BalanceError(f"The term {source!r} is too large to compute. Rescale its columns.")
+    return Column(name, source, "binary" if two_valued(out) else "continuous")
+
+
+def uniquely_named(columns: Iterable[Column]) -> tuple[Column, ...]:
+    """A column of the data can be called `race[black]` too. The later one is then numbered."""
+    taken: set[str] = set()
+
+    def unique(name: str) -> str:
+        candidate, copy = name, 1
+        while candidate in taken:
+            copy += 1
+            candidate = f"{name} ({copy})"
+        taken.add(candidate)
+        return candidate
+
+    return tuple(
+        replace(c, name=unique(c.name), complement=c.complement and unique(c.complement))
+        for c in columns
+    )
+
+
+def _write_term(term: list[_Factor], source: str, out: Floats) -> Iterator[Column]:
+    name, first = term[0]
+    if len(term) == 1 and isinstance(first, Covariate):
+        names, pair = [f"{name}[{level}]" for level in first.levels or ()], _is_pair(term)
+        for code in range(pair, len(names)):
+            out[:, code - pair] = first.values == code
+            yield Column(names[code], source, "level", names[0] if pair else None)
+        return
+    # A product has every level, even of two, or it would depend on which one is the reference.
+    for j, parts in enumerate(product(*(_parts(*factor) for factor in term))):
+        names, values = map(list, zip(*parts, strict=True))
+        yield write_product(out[:, j], ":".join(names), source, values)
+
+
+def _parts(name: str, value: Floats | Covariate) -> list[tuple[str, Floats | Bools]]:
+    if isinstance(value, Covariate):
+        levels = enumerate(value.levels or ())
+        return [(f"{name}[{level}]", value.values == code) for code, level in levels]
+    if value.ndim == 2:
+        return [(f"{name}[{j + 1}]", column) for j, column in enumerate(value.T)]
+    return [(name, value)]
+
+
+def _width(value: Floats | Covariate) -> int:
+    return len(value.levels or ()) if isinstance(value, Covariate) else math.prod(value.shape[1:])
+
+
+def _is_pair(term: list[_Factor]) -> bool:
+    """Whether the term is a two-level category, which needs just one column."""
+    value = term[0][1]
+    return len(term) == 1 and isinstance(value, Covariate) and _width(value) == 2

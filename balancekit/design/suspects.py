@@ -1,0 +1,92 @@
+"""Columns that read without fault, but are probably not what the user thinks they are."""
+
+import re
+
+import numpy as np
+
+from balancekit.arrays import Floats
+from balancekit.design.categories import Category, Variable, folded
+from balancekit.design.columns import MISSING_MARK
+from balancekit.errors import BalanceError, listing
+
+_ID_NAME = re.compile(
+    r"(?!.*(paid|fluid|liquid|lipid|acid|oid)$).*id|id[_. ].*|unnamed: \d+|index|seqn|mrn", re.I
+)
+_CODES = {sign * (10.0**digits - 1) for sign in (1, -1) for digits in range(2, 10)} | {-9.0}
+
+
+def refuse_identifier(name: str, variable: Variable, swept: bool) -> None:
+    """`swept` says that the column came in through `.`, and was not asked for by name."""
+    spelt = name if name.isidentifier() else f"`{name}`"
+    leave_out = f"Leave it out, as in `. - {spelt}`" if swept else "Leave it out"
+    if isinstance(variable, Category):
+        counts = variable.counts
+        levels, rows = np.count_nonzero(counts), counts.sum()
+        sparse = levels > min(max(100, rows / 10), 1000) or levels == len(variable.codes) > 5
+        if levels > max(10, rows / 2) or (swept and sparse):
+            raise BalanceError(
+                f"{name!r} has {levels:,} distinct labels in {rows:,} rows, like an ID or free "
+                f"text. {leave_out}; or, for a column for each label, write factor({spelt})."
+            )
+    elif swept and _numbers_rows(name, variable):
+        raise BalanceError(
+            f"{name!r} looks like an ID or a row number, and `.` has taken it as a covariate. "
+            f"{leave_out}; or, to balance on it, name it: `. + {spelt}`."
+        )
+
+
+def _numbers_rows(name: str, values: Floats) -> bool:
+    head = values[:30]
+    if len(head) < 10 or (head % 1 > 0).any() or len(set(head.tolist())) < 3:
+        return False
+    values = values[~np.isnan(values)]
+    if _ID_NAME.fullmatch(name.strip()):
+        return len(np.unique(values)) > max(10, len(values) / 20)
+    return len(values) >= 30 and np.ptp(values) == len(values) - 1 == len(np.unique(values)) - 1
+
+
+def doubts(name: str, variable: Variable) -> list[str]:
+    """Sentences on values that a file's reader may have misread."""
+    if isinstance(variable, Category):
+        marks = [level for level in variable.used().levels if MISSING_MARK.fullmatch(folded(level))]
+        if not marks or variable.declared or "+" in variable.levels:
+            return []
+        return [
+            f"In {name!r}, {listing(marks)} is taken as a level like any other. If it marks a "
+            "missing value, give it to read_csv as na_values=."
+        ]
+    low, high = np.fmin.reduce(variable), np.fmax.reduce(variable)
+    found = [
+        f"In {name!r}, {code:.0f} lies far from all other values and is taken as a number. If it "
+        "marks a missing value, replace it with NaN."
+        for code in {low, high} & _CODES
+        if _stands_apart(code, variable)
+    ]
+    if 100 <= high < 1000 and high % 1 == 0 and (example := _dotted_thousands(variable)):
+        found.append(
+            f"In {name!r}, small values such as {example:.3f} have three decimals and large ones "
+            "have none. If the dot separates thousands, give read_csv thousands='.'."
+        )
+    return found
+
+
+def _stands_apart(code: float, values: Floats) -> bool:
+    others = values[(values != code) & ~np.isnan(values)]
+    if not others.size or not np.ptp(others):
+        return False
+    other_sign = code < -9 and others.min() >= 0
+    return bool(other_sign or np.abs(others - code).min() > np.ptp(others))
+
+
+def _dotted_thousands(values: Floats) -> float | None:
+    """950 and 12.345 (for 12,345) in one column: a value that shows it, if so."""
+    fractional = np.abs(values[values % 1 > 0])
+    if not fractional.size or fractional.min() < 1:
+        return None
+    thousandths = np.round(fractional * 1000)
+    third_decimal = thousandths % 10 > 0
+    exact = np.allclose(fractional * 1000, thousandths, rtol=0, atol=1e-6)
+    above = np.unique(values[values > fractional.max()])
+    if exact and third_decimal.mean() > 0.5 and len(above) > 1:
+        return float(fractional[third_decimal][0])
+    return None

@@ -1,0 +1,119 @@
+"""The left-hand side: who is in which arm, and which arm is the treated one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from balancekit.design.categories import Category, folded, label, plain
+from balancekit.design.columns import MISSING_WORD, interpret
+from balancekit.design.evaluation import Scope
+from balancekit.design.syntax import Expression
+from balancekit.errors import BalanceError, listing, unknown
+
+MOST_NUMERIC_ARMS = 10
+_CONTROL_AND_TREATED = (
+    ("0", "1"),
+    ("-1", "1"),
+    ("no", "yes"),
+    ("false", "true"),
+    ("control", "treated"),
+)
+
+
+def read_treatment(expression: Expression, scope: Scope) -> Category:
+    """The treatment of every row of the data, which may be missing."""
+    name = expression.text
+    if expression.column is None:
+        value = scope.evaluate(expression)
+    else:
+        scope.check_names(expression)
+        if scope.table.data.series(name).dtype.kind in "iuf":
+            value = scope.evaluate(expression)
+        else:
+            value = scope.table.labels(name).used()
+            if (merged := _merged_spellings(value)) is not None:
+                return merged
+            value = interpret(value, name)
+    if isinstance(value, Category):
+        return value.check_spelling(name)
+    if value.ndim > 1:
+        raise BalanceError(f"The treatment {name!r} must be a single column.")
+    if len(np.unique(value[:1000])) > MOST_NUMERIC_ARMS + 1:
+        raise _continuous(name)
+    arms = Category.of(value)
+    return replace(arms, values=tuple(map(bool, arms.values))) if expression.logical else arms
+
+
+def settle_arms(treatment: Category, name: str, treated: object) -> tuple[Category, int | None]:
+    """The arms of the rows that take part, in their final order, and the treated one's code."""
+    arms = treatment.used()
+    arms = replace(arms, values=tuple(map(plain, arms.values)))
+    _check_arms(arms, name)
+    if treated is not None:
+        focal = _code_of(treated, arms, name)
+    elif len(arms.values) > 2:
+        return arms, None
+    else:
+        spelt = list(map(folded, arms.values))
+        known = next((pair for pair in _CONTROL_AND_TREATED if set(pair) == set(spelt)), None)
+        if known is None:
+            raise BalanceError(
+                f"The treatment {name!r} has the values {listing(arms.values)}. Say which is the "
+                f"treated one: treated={arms.values[0]!r} or treated={arms.values[1]!r}."
+            )
+        focal = spelt.index(known[1])
+    return (arms.keep([1 - focal, focal]), 1) if len(arms.values) == 2 else (arms, focal)
+
+
+def _merged_spellings(arms: Category) -> Category | None:
+    """Yes and no in any case or padding, each under its commonest spelling."""
+    spelt, counts = list(map(folded, arms.values)), arms.counts
+    for pair in _CONTROL_AND_TREATED[2:]:
+        if set(spelt) == set(pair):
+            usual = [np.argmax(counts * (np.array(spelt) == word)) for word in pair]
+            return arms.recode(map(pair.index, spelt), (arms.values[code] for code in usual))
+    return None
+
+
+def _check_arms(arms: Category, name: str) -> None:
+    values, counts = arms.values, arms.counts
+    if len(values) < 2:
+        raise BalanceError(
+            f"The treatment {name!r} has only one arm, {values[0]!r}, among the {counts[0]:,} rows "
+            "that take part. Balancing needs at least two."
+        )
+    if len(values) > 2 and not arms.declared:
+        fractional = any(isinstance(value, float) for value in values)
+        numeric = all(isinstance(value, int | float) for value in values)
+        if numeric and (len(values) > MOST_NUMERIC_ARMS or (fractional and counts.min() < 2)):
+            raise _continuous(name)
+        if marks := [value for value in values if MISSING_WORD.fullmatch(folded(value))]:
+            raise BalanceError(
+                f"The treatment {name!r} has the value {listing(marks)}, which looks like a mark "
+                f"for a missing one. Replace it with NaN; or, if it is an arm, write factor({name})."
+            )
+    if lone := [value for value, count in zip(values, counts, strict=True) if count < 2]:
+        raise BalanceError(
+            f"The treatment {name!r} has only one unit in the arm {listing(lone, 4)}, and an arm "
+            "needs at least two. Correct the value, or leave the row out."
+        )
+
+
+def _code_of(treated: object, arms: Category, name: str) -> int:
+    if np.ndim(treated):  # type: ignore[arg-type]
+        raise BalanceError(
+            f"treated= takes one value of {name!r}. To pool several, write {name} %in% c(...) "
+            "on the left of the formula."
+        )
+    for code, value in enumerate(arms.values):
+        if folded(value) == folded(treated) or (label(treated) != "<NA>" and value == treated):
+            return code
+    error = unknown("treated= value", treated, arms.values)
+    raise BalanceError(f"{error} The arms of {name!r} are {listing(arms.values)}.")
+
+
+def _continuous(name: str) -> BalanceError:
+    return BalanceError(
+        f"The treatment {name!r} looks continuous, and balancekit compares arms. Form them, as with "
+        f"I({name} > 0) or cut({name}, 3); or, if each value is an arm, write factor({name})."
+    )
