@@ -1,6 +1,7 @@
 """Distances between weighted distributions: Kolmogorov–Smirnov, χ² and their sum."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -23,7 +24,15 @@ def dense_ranks(values: Floats | Ints) -> Ints:
 
 def ks_distance(ranks: Ints, difference: Floats) -> float:
     """The KS statistic, given the difference of two weight vectors that each sum to 1."""
-    gap = np.bincount(ranks, difference).cumsum()
+    return _widest(_cumulative(ranks, difference))
+
+
+def _cumulative(ranks: Ints, weights: Floats) -> Floats:
+    steps = np.bincount(ranks, weights)
+    return np.cumsum(steps, out=steps)
+
+
+def _widest(gap: Floats) -> float:
     return float(max(gap.max(), -gap.min()))
 
 
@@ -50,10 +59,20 @@ class Distributions:
 
         Both weight vectors run over all rows, with zeros outside the group that they describe.
         """
-        difference = first / first.sum() - second / second.sum()
-        return np.array(
-            [
-                chi_squared(codes, first, second) if categorical else ks_distance(codes, difference)
-                for codes, categorical in zip(self._codes, self._categorical, strict=True)
-            ]
-        )
+        distances: Floats = self.pairwise(np.array([first, second], dtype=np.float64))[0]
+        return distances
+
+    def pairwise(self, groups: Floats) -> Floats:
+        """`distances` for every pair of the rows of `groups`, in the order of `combinations`."""
+        shares = groups / groups.sum(axis=1, keepdims=True)
+        differences = shares[0] - shares[1:]
+        distances = np.empty((len(groups) * (len(groups) - 1) // 2, len(self._codes)))
+        for j, codes in enumerate(self._codes):
+            if self._categorical[j]:
+                distances[:, j] = [chi_squared(codes, *pair) for pair in combinations(groups, 2)]
+            else:
+                # Each group's gap from the first gives the gaps between the others too.
+                gaps = [_cumulative(codes, difference) for difference in differences]
+                gaps += [one - other for one, other in combinations(gaps, 2)]
+                distances[:, j] = [_widest(gap) for gap in gaps]
+        return distances

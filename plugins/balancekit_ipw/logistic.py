@@ -2,13 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
 
 import balancekit as bk
 from balancekit.numerics import Bools, Floats, Ints
-from balancekit_ipw.propensity import Classes, log_chances, of_own_class, with_reference
+from balancekit_ipw.learner import Path, Task
+from balancekit_ipw.propensity import (
+    Classes,
+    log_chances,
+    of_own_class,
+    propensity_columns,
+    with_reference,
+)
 
 _MOST_STEPS = 200
 _BLOCK = 4096  # rows that stay in the cache while they are scaled and multiplied
@@ -16,7 +24,7 @@ _PILOT_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
-class Logistic:
+class _Fit:
     """The fit, or where the classes are separated, the limit that the likelihood approaches."""
 
     coefficients: Floats
@@ -26,9 +34,45 @@ class Logistic:
     """Classes by rows: the chances that separation drives to zero."""
 
 
-def fit_logistic(
-    design: Floats, labels: Ints, weights: Floats, tick: Callable[[], object]
-) -> Logistic:
+def with_intercept(columns: Floats) -> Floats:
+    return np.column_stack([np.ones(len(columns)), columns])
+
+
+class PlainLogistic:
+    """The textbook fit, which is also the first of any further rounds."""
+
+    parameter = None
+    values = (np.nan,)
+
+    def __init__(self, problem: bk.Problem, tick: Callable[[], object]) -> None:
+        self._problem, self._classes = problem, Classes.of(problem)
+        self._design = with_intercept(problem.full_rank)
+        self._whole = _fit(self._design, self._classes.labels, problem.sample_weight, tick)
+        self.concerns = _separation(self._classes, self._whole.impossible)
+
+    def solution(self) -> bk.Solution:
+        classes, fit = self._classes, self._whole
+        return bk.Solution(
+            classes.weights(classes.log_ratios(fit.log_p)),
+            info={"status": "separated" if self.concerns else "converged", "steps": fit.steps},
+            notes=self.concerns,
+            columns=propensity_columns(self._problem, fit.log_p),
+            equations=bk.Equations(
+                self._design,
+                fit.coefficients,
+                partial(_score_residuals, classes),
+                partial(_index_weights, classes),
+            ),
+        )
+
+    def fit(self, task: Task) -> Path:
+        fit = self._whole
+        if task.correction or len(task.rows) < len(self._design):
+            fit = _fit(self._design[task.rows], task.labels, task.weights, task.tick)
+        return lambda _: with_reference(self._design @ fit.coefficients)
+
+
+def _fit(design: Floats, labels: Ints, weights: Floats, tick: Callable[[], object]) -> _Fit:
     """The first column of `design` is the intercept. The first class is the reference."""
     totals = np.bincount(labels, weights)
     start = np.zeros((design.shape[1], len(totals) - 1))
@@ -49,7 +93,7 @@ def fit_logistic(
 
 def _newton(
     design: Floats, labels: Ints, weights: Floats, starts: list[Floats], tick: Callable[[], object]
-) -> Logistic | None:
+) -> _Fit | None:
     weights = weights / weights.sum()
 
     def evaluate(coefficients: Floats) -> tuple[float, Floats, Floats]:
@@ -70,7 +114,7 @@ def _newton(
         tick()
         if gain < 1e-11:
             # At a maximum the last step is tiny. Under separation it still divides chances by e.
-            return Logistic(coefficients, log_p, steps, (change < -0.1) & (log_p < -10))
+            return _Fit(coefficients, log_p, steps, (change < -0.1) & (log_p < -10))
     return None
 
 
@@ -83,22 +127,27 @@ def _information(design: Floats, weights: Floats, p: Floats) -> Floats:
     classes, width = len(p), design.shape[1]
     blocks = np.zeros((classes, width, classes, width))
     for a, b in combinations_with_replacement(range(classes), 2):
-        root = np.sqrt(weights * p[a] * (1 - p[a] if a == b else p[b]))
-        total = np.zeros((width, width))
-        for first in range(0, len(design), _BLOCK):
-            scaled = design[first : first + _BLOCK] * root[first : first + _BLOCK, None]
-            total += scaled.T @ scaled
+        total = weighted_gram(design, weights * p[a] * (1 - p[a] if a == b else p[b]))
         blocks[a, :, b] = blocks[b, :, a] = total if a == b else -total
     return blocks.reshape(classes * width, -1)
 
 
-def score_residuals(classes: Classes, index: Floats) -> Floats:
+def weighted_gram(design: Floats, weights: Floats) -> Floats:
+    """Σ w x xᵀ over the rows x, without a copy of the design."""
+    root, total = np.sqrt(weights), np.zeros((design.shape[1], design.shape[1]))
+    for first in range(0, len(design), _BLOCK):
+        scaled = design[first : first + _BLOCK] * root[first : first + _BLOCK, None]
+        total += scaled.T @ scaled
+    return total
+
+
+def _score_residuals(classes: Classes, index: Floats) -> Floats:
     """The `residuals` of the fit's estimating equations."""
     p = np.exp(log_chances(with_reference(index)))
     return _residuals(classes.labels, classes.sample_weight, p).T
 
 
-def index_weights(classes: Classes, index: Floats) -> Floats:
+def _index_weights(classes: Classes, index: Floats) -> Floats:
     """The `weights` of the fit's estimating equations. An outside target's rows have none."""
     ratios = np.exp(classes.log_ratios(log_chances(with_reference(index))))
     if classes.estimand == "target":
@@ -106,7 +155,7 @@ def index_weights(classes: Classes, index: Floats) -> Floats:
     return classes.sample_weight * ratios
 
 
-def separation(classes: Classes, impossible: Bools) -> list[str]:
+def _separation(classes: Classes, impossible: Bools) -> list[str]:
     """Sentences on the units that have no counterpart in another class. An error if none has."""
     found = []
     sizes = np.bincount(classes.labels)

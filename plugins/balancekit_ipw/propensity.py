@@ -8,6 +8,9 @@ import numpy as np
 import balancekit as bk
 from balancekit.numerics import Floats, Ints
 
+LOG_ZERO = -1e6
+"""Stands for the logarithm of a chance of zero: its exponential is 0, and sums stay finite."""
+
 
 def log_chances(logits: Floats) -> Floats:
     """Classes by rows: the logarithms of chances that sum to 1 in each row."""

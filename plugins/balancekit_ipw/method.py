@@ -1,0 +1,187 @@
+"""The balancer: its options, and the learner that they describe."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+import balancekit as bk
+from balancekit_ipw.criteria import CRITERIA
+from balancekit_ipw.learner import Learner, grid
+from balancekit_ipw.logistic import PlainLogistic, with_intercept
+
+_ROUNDS = 8
+_OWN = "a scikit-learn classifier"
+_MODEL_OPTIONS = {
+    "gbm": ("trees", "depth", "learning_rate", "annealing"),
+    "elastic_net": ("lam", "alpha", "bounds"),
+    "glm": (),
+    "forest": ("trees", "depth", "bounds"),
+    _OWN: ("parameter", "bounds"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class IPW:
+    """Inverse probability weights from a propensity model that is tuned for balance."""
+
+    name = "ipw"
+    estimands = ("ATE", "ATT", "ATC", "ATO")
+    supports = ("sample_weight", "multi_arm", "target")
+    citation = (
+        "Rosenbaum and Rubin (1983). The central role of the propensity score in observational "
+        "studies for causal effects. Biometrika 70(1), 41–55."
+    )
+
+    model: Any = "gbm"
+    """`"gbm"`, `"elastic_net"`, `"glm"`, `"forest"`, or a scikit-learn classifier."""
+    criterion: str = "heterogeneity"
+    """Or `"max_smd"`, `"mean_smd"`, `"max_ks"`, `"mean_ks"`."""
+    validation: float | None = None
+    """The share of rows that is held out to score on. By default, scores are in sample."""
+    rounds: int | None = None
+    """The most rounds of weighting: 8, but 1 for `"glm"`."""
+    trees: int | None = None
+    """The most trees in a round of boosting, or the trees of a forest."""
+    depth: int | None = None
+    learning_rate: float | None = None
+    annealing: float | None = None
+    """The factor by which the learning rate falls after each tree."""
+    lam: float | None = None
+    """The elastic net's penalty λ. By default it is searched."""
+    alpha: float | None = None
+    """The lasso's share of the elastic net's penalty: 0.5."""
+    parameter: str | None = None
+    """The parameter of a scikit-learn classifier to search."""
+    bounds: Sequence[float] | None = None
+    """The least and the greatest value to search."""
+
+    def __post_init__(self) -> None:
+        self._check_model()
+        if self.criterion not in CRITERIA:
+            raise _unknown("criterion", self.criterion, ", ".join(map(repr, CRITERIA)))
+        for name in ("rounds", "trees", "depth"):
+            value = getattr(self, name)
+            if value is not None and (isinstance(value, bool) or value < 1):
+                raise bk.BalanceError(f"{name}= takes a whole number from 1 up, not {value!r}.")
+        for name, valid, wanted in (
+            ("validation", lambda v: 0 < v < 1, "the share of rows to hold out, such as 0.3"),
+            ("learning_rate", lambda v: 0 < v <= 1, "a number above 0 and at most 1"),
+            ("annealing", lambda v: 0 < v <= 1, "a factor above 0 and at most 1, such as 0.99"),
+            ("lam", lambda v: 0 < v < math.inf, 'a positive number (model="glm" has no penalty)'),
+            ("alpha", lambda v: 0 <= v <= 1, "a number from 0 (ridge) to 1 (lasso)"),
+        ):
+            if (value := getattr(self, name)) is not None and not valid(value):
+                raise bk.BalanceError(f"{name}= takes {wanted}, not {value!r}.")
+        self._check_bounds()
+        searches = self.parameter or (self._kind not in ("glm", _OWN) and self.lam is None)
+        scores = self.validation is not None or self.criterion != "heterogeneity"
+        if scores and not searches and self._rounds == 1:
+            raise bk.BalanceError(
+                "criterion= and validation= guide a search, and this is a single fit with nothing "
+                "to choose. Leave them out, or ask for more rounds=."
+            )
+
+    def solve(self, problem: bk.Problem) -> bk.Solution:
+        with problem.progress("Propensity model") as bar:
+            plain = PlainLogistic(problem, bar.update) if self._kind == "glm" else None
+            if plain and self._rounds == 1:
+                return plain.solution()
+            from balancekit_ipw.tuning import tune
+
+            learner = plain or self._learner(problem)
+            tuned = tune(
+                problem, learner, self.criterion, self.validation, self._rounds, bar.update
+            )
+        return replace(tuned, notes=[*tuned.notes, *plain.concerns]) if plain else tuned
+
+    @property
+    def _kind(self) -> str:
+        return self.model if isinstance(self.model, str) else _OWN
+
+    @property
+    def _rounds(self) -> int:
+        return self.rounds or (_ROUNDS if self._kind != "glm" and self._takes_weights else 1)
+
+    @property
+    def _takes_weights(self) -> bool:
+        if isinstance(self.model, str):
+            return True
+        from balancekit_ipw.classifiers import weight_keyword
+
+        return weight_keyword(self.model) is not None
+
+    def _learner(self, problem: bk.Problem) -> Learner:
+        if self._kind == "gbm":
+            from balancekit_ipw.boosting import Boosting
+
+            return Boosting(problem, self.trees, self.depth, self.learning_rate, self.annealing)
+        if self._kind == "elastic_net":
+            from balancekit_ipw.elastic_net import ElasticNet
+
+            low, high = map(float, self.bounds or (1e-5, 10.0))
+            values = grid(low, high)[::-1] if self.lam is None else [self.lam]
+            alpha = 0.5 if self.alpha is None else self.alpha
+            return ElasticNet(with_intercept(problem.X), alpha, values)
+        from balancekit_ipw.classifiers import Classifier, forest
+
+        if self._kind == "forest":
+            return forest(problem, self.trees, self.depth, self.bounds)
+        if not self._takes_weights and (self._rounds > 1 or np.ptp(problem.sample_weight)):
+            raise bk.BalanceError(
+                f"model={self.model!r} takes no sample_weight in fit(), which sampling weights "
+                "and rounds= above 1 need. Choose a classifier that does."
+            )
+        values = grid(self.bounds[0], self.bounds[1]) if self.bounds else [math.nan]
+        seed = int(problem.rng.integers(2**31))
+        return Classifier(self.model, problem.X, seed, self.parameter, values)
+
+    def _check_model(self) -> None:
+        if self._kind not in _MODEL_OPTIONS or self.model == _OWN:
+            raise _unknown("model", self.model, f"'gbm', 'elastic_net', 'glm', 'forest' or {_OWN}")
+        if self._kind == _OWN and (
+            isinstance(self.model, type)
+            or not all(hasattr(self.model, name) for name in ("predict_proba", "get_params"))
+        ):
+            raise bk.BalanceError(
+                f"model= takes a name, or an instance of {_OWN} that has predict_proba, such as "
+                f"LogisticRegression(). {self.model!r} is neither."
+            )
+        for owner, names in _MODEL_OPTIONS.items():
+            for name in names:
+                if getattr(self, name) is not None and name not in _MODEL_OPTIONS[self._kind]:
+                    raise bk.BalanceError(
+                        f"{name}= does not apply to model={self.model!r}. Leave it out, or use "
+                        f"{owner if owner == _OWN else f'model={owner!r}'}."
+                    )
+        if self.parameter is not None and self.parameter not in self.model.get_params():
+            raise _unknown("parameter", self.parameter, ", ".join(self.model.get_params()))
+
+    def _check_bounds(self) -> None:
+        if self._kind == _OWN and (self.parameter is None) != (self.bounds is None):
+            raise bk.BalanceError(
+                'parameter= and bounds= go together, as in parameter="C", bounds=(0.001, 100.0).'
+            )
+        if self.bounds is None:
+            return
+        if self.lam is not None:
+            raise bk.BalanceError("lam= fixes the penalty and bounds= searches it. Give only one.")
+        kind, least, wanted = {
+            "forest": (Integral, 0, "whole numbers from 1 up"),
+            "elastic_net": (Real, 0, "positive numbers"),
+        }.get(self._kind, (Real, -math.inf, "finite numbers"))
+        if not (
+            len(self.bounds) == 2
+            and all(isinstance(end, kind) for end in self.bounds)
+            and least < self.bounds[0] < self.bounds[1] < math.inf
+        ):
+            raise bk.BalanceError(
+                f"bounds= takes two {wanted}, the lesser first, not {self.bounds!r}."
+            )
+
+
+def _unknown(option: str, value: object, choices: str) -> bk.BalanceError:
+    return bk.BalanceError(f"Unknown {option}={value!r}. Choose from {choices}.")

@@ -1,0 +1,96 @@
+"""One round of weighting: the candidates that a learner offers along its axis."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+import balancekit as bk
+from balancekit.numerics import Floats, Ints
+from balancekit_ipw.learner import Learner, Task
+from balancekit_ipw.propensity import LOG_ZERO, Classes, log_chances
+
+
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """Finite weights that leave no arm empty."""
+
+    weights: Floats
+    target: Floats
+    """The target population's weights. For the ATO, the first round defines them."""
+    logits: Floats
+    """Classes by rows: the propensity model, with all corrections so far."""
+
+
+Candidates = Callable[[int], Weighting | str]
+"""From a position on the learner's axis to its weights, or to the reason why it has none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reweighting:
+    """Rounds that learn from `rows` and weight every row."""
+
+    problem: bk.Problem
+    classes: Classes
+    learner: Learner
+    rows: Ints
+    tick: Callable[[], object]
+
+    def after(self, current: Weighting | None) -> Candidates:
+        return self._propensities() if current is None else self._corrections(current)
+
+    def _propensities(self) -> Candidates:
+        classes, rows = self.classes, self.rows
+        weights = classes.sample_weight[rows]
+        task = Task(rows, classes.labels[rows], weights / weights.mean(), False, self.tick)
+        path = self.learner.fit(task)
+
+        def candidate(position: int) -> Weighting | str:
+            log_p = log_chances(path(position))
+            log_ratios, target = classes.log_ratios(log_p), self.problem.target
+            if target is None:
+                target = classes.sample_weight * np.exp(classes.log_tilt(log_p))
+            return self._fault(log_ratios) or Weighting(classes.weights(log_ratios), target, log_p)
+
+        return candidate
+
+    def _corrections(self, current: Weighting) -> Candidates:
+        """Each arm is told from the target, and multiplied by the odds that result.
+
+        Telling the arms from each other would let them drift from the target together.
+        """
+        problem, rows = self.problem, self.rows
+        goal = rows[current.target[rows] > 0]
+        paths = {}
+        for code in range(len(problem.arm_rows)):
+            if code != problem.focal:
+                own = rows[(problem.arm[rows] == code) & (current.weights[rows] > 0)]
+                sides = current.weights[own], current.target[goal]
+                weights = np.concatenate([side / side.sum() for side in sides])
+                labels = np.repeat([0, 1], [len(own), len(goal)])
+                task = Task(np.append(own, goal), labels, weights / weights.mean(), True, self.tick)
+                paths[code] = self.learner.fit(task)
+
+        def candidate(position: int) -> Weighting | str:
+            weights, logits = current.weights.copy(), current.logits.copy()
+            for code, path in paths.items():
+                own, log_odds = problem.arm_rows[code], np.diff(path(position), axis=0)[0]
+                own = own[weights[own] > 0]
+                if not abs(peak := log_odds[own].max()) < -LOG_ZERO / 2:
+                    return f"{self.classes.names[code]} and its target are told apart for certain"
+                moved = weights[own] * np.exp(log_odds[own] - peak)
+                scale = weights[own].sum() / moved.sum()
+                weights[own] = moved * scale
+                logits[code] -= log_odds - peak + np.log(scale)
+            return Weighting(weights, current.target, logits)
+
+        return candidate
+
+    def _fault(self, log_ratios: Floats) -> str | None:
+        for name, rows in zip(self.classes.names, self.problem.arm_rows, strict=False):
+            own = log_ratios[rows]
+            if count := np.count_nonzero(~(own < -LOG_ZERO / 2)):
+                return f"{count:,} units of {name} get no chance of it, and so an infinite weight"
+            if own.max() < LOG_ZERO / 2:
+                return f"all {len(rows):,} units of {name} get a weight of zero"
+        return None

@@ -1,0 +1,162 @@
+"""Tuning each round for balance, and deciding when to stop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+import balancekit as bk
+from balancekit.diagnostics import effective_sizes
+from balancekit.numerics import Floats, Ints
+from balancekit_ipw.criteria import Criterion
+from balancekit_ipw.learner import Learner
+from balancekit_ipw.propensity import Classes, log_chances, propensity_columns
+from balancekit_ipw.reweighting import Candidates, Reweighting, Weighting
+from balancekit_ipw.search import minimise
+
+_SETTLED = 0.1  # the share of the score that a round must remove for another to follow
+_STOPS = {
+    "settled": "the score settled",
+    "ess": "better balance would have collapsed the effective sample size",
+    "rounds": "no more were allowed",
+}
+
+
+@dataclass(eq=False)
+class _Round:
+    """One round's search. Only its best weights are kept."""
+
+    candidates: Candidates
+    criterion: Criterion
+    problem: bk.Problem
+    ess_floor: Floats | float
+    probes: dict[int, tuple[float, float, bool]] = field(default_factory=dict)
+    """By position: the score, the ESS, and whether the weights are allowed."""
+    best: tuple[float, int, Weighting] | None = None
+    fault: str = "no held-out unit of one arm keeps any weight"
+
+    def probe(self, position: int) -> float:
+        found = self.candidates(position)
+        if isinstance(found, str):
+            self.fault, self.probes[position] = found, (np.nan, np.nan, False)
+            return np.inf
+        score = self.criterion(found.weights, found.target)
+        ess = effective_sizes(self.problem.arm_rows, found.weights)
+        allowed = bool(score < np.inf and (ess >= self.ess_floor).all())
+        self.probes[position] = score, ess.sum(), allowed
+        if allowed and (self.best is None or (score, position) < self.best[:2]):
+            self.best = score, position, found
+        return score if allowed else np.inf
+
+
+def tune(
+    problem: bk.Problem,
+    learner: Learner,
+    criterion_name: str,
+    validation: float | None,
+    rounds: int,
+    tick: Callable[[], object],
+) -> bk.Solution:
+    """Search each round's model, and go on while the score falls and the ESS holds."""
+    classes = Classes.of(problem)
+    training, scored = _split(problem, classes, validation)
+    criterion = Criterion(criterion_name, problem, scored)
+    reweighting = Reweighting(problem, classes, learner, training, tick)
+    current, score, positions, trace, stop = None, np.inf, [], [], "rounds"
+    floor: Floats | float = 0.0
+    for number in range(1, rounds + 1):
+        search = _Round(reweighting.after(current), criterion, problem, floor)
+        minimise(search.probe, len(learner.values))
+        tick()
+        probes, best, fault, before = search.probes, search.best, search.fault, score
+        del search  # its predictions are large
+        trace += [(number, at, learner.values[at], *probes[at]) for at in sorted(probes)]
+        if best is not None and best[0] < score:
+            score, position, current = best
+            positions.append(position)
+        if current is None:
+            raise _no_weights(fault)
+        if number == 1:
+            floor = _ess_floor(problem, current)
+        elif not score < (1 - _SETTLED) * before:
+            blocked = any(tried < (1 - _SETTLED) * before for tried, _, _ in probes.values())
+            stop = "ess" if blocked else "settled"
+            break
+    assert current is not None
+    if validation is not None:
+        current, repeated = _repeat(replace(reweighting, rows=problem.order), positions)
+        stop, positions = stop if repeated == len(positions) else "ess", positions[:repeated]
+
+    table = pd.DataFrame(trace, columns=["round", "at", "value", "score", "ess", "allowed"])
+    table["chosen"] = table.pop("at") == table["round"].map(dict(enumerate(positions, 1)))
+    values = [learner.values[position] for position in positions]
+    notes = [f"Rounds of weighting: {len(values)}, after which {_STOPS[stop]}."] * (rounds > 1)
+    if learner.parameter is not None:
+        where = "in sample" if validation is None else f"on {validation:.0%} of the rows, held out"
+        chosen = ", ".join(f"{value:g}" for value in values)
+        notes.insert(0, f"Tuned for {criterion_name} {where}: {learner.parameter} = {chosen}.")
+    return bk.Solution(
+        current.weights,
+        info={
+            "status": stop,
+            "rounds": len(values),
+            "criterion": criterion_name,
+            "score": float(table["score"][table["chosen"]].iloc[-1]),
+            "parameter": learner.parameter,
+            "values": values,
+            "trace": table,
+        },
+        notes=notes,
+        columns=propensity_columns(problem, log_chances(current.logits)),
+    )
+
+
+def _ess_floor(problem: bk.Problem, first: Weighting) -> Floats:
+    """Collapse is measured against the smallest arm too: few controls stand in for few treated."""
+    smallest = effective_sizes(problem.arm_rows, problem.sample_weight).min()
+    return np.minimum(effective_sizes(problem.arm_rows, first.weights) / 2, smallest / 4)
+
+
+def _split(
+    problem: bk.Problem, classes: Classes, validation: float | None
+) -> tuple[Ints, Ints | slice]:
+    """The rows to learn from and the rows to score. Each class is split in the same proportion."""
+    order = problem.order
+    if validation is None:
+        return order, slice(None)
+    held = np.zeros(len(order), dtype=bool)
+    for code, name in enumerate(classes.names):
+        rows = order[classes.labels[order] == code]
+        count = round(validation * len(rows))
+        if not 0 < count < len(rows):
+            raise bk.BalanceError(
+                f"validation={validation} holds out {count:,} of the {len(rows):,} units of "
+                f"{name}. Choose a share nearer 0.5, or leave it out to score in sample."
+            )
+        held[rows[:count]] = True
+    return order[~held[order]], np.flatnonzero(held)
+
+
+def _repeat(reweighting: Reweighting, positions: list[int]) -> tuple[Weighting, int]:
+    """The chosen rounds, learnt again from every row, as far as the ESS holds."""
+    problem, current = reweighting.problem, reweighting.after(None)(positions[0])
+    if isinstance(current, str):
+        raise _no_weights(current)
+    floor = _ess_floor(problem, current)
+    for done, position in enumerate(positions[1:], 1):
+        found = reweighting.after(current)(position)
+        if (
+            isinstance(found, str)
+            or (effective_sizes(problem.arm_rows, found.weights) < floor).any()
+        ):
+            return current, done
+        current = found
+    return current, len(positions)
+
+
+def _no_weights(fault: str) -> bk.BalanceError:
+    return bk.BalanceError(
+        f"The propensity model separates the arms: {fault}. Use a smoother model, or give "
+        "parameter= and bounds= that reach one."
+    )
