@@ -1,0 +1,147 @@
+"""Cardinality and profile matching."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import partial
+from numbers import Real
+from typing import Literal
+
+import numpy as np
+
+import balancekit as bk
+from balancekit.numerics import Floats
+from balancekit.numerics.tolerances import Tolerance, check_tolerance, column_tolerances
+
+_DEFAULT_TOL = 0.05
+_FRONTIER = (0.25, 0.2, 0.15, 0.1, 0.075, 0.05, 0.035, 0.02, 0.01, 0.005)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cardinality:
+    """The largest subset in which every covariate is balanced within a tolerance.
+
+    Attributes:
+        tol: The largest |SMD| between arms: one number, or a mapping from covariates, terms or
+            rows of the balance table. The rest get the entry `"."`, or else 0.05.
+        ratio: Controls for each treated unit, or `None` to leave it free. `"auto"` is 1 for the
+            subset estimand, and free for the others where `exact`, `fine` and `pair` allow.
+        exact: Categories whose every combination gets the same share of each arm.
+        fine: Categories each of whose levels gets the same share of each arm.
+        pair: Whether to pair the chosen units optimally, within the exact strata.
+        gap: Search on until the size is proven within this fraction of the best; 0 for optimality.
+        time_limit: Search on for up to this many seconds; with `gap`, 120 by default.
+    """
+
+    name = "cardinality"
+    estimands = ("subset", "ATE", "ATT", "ATC")
+    supports = ("multi_arm", "target")
+    citation = (
+        "Zubizarreta, Paredes and Rosenbaum (2014), Matching for balance, pairing for "
+        "heterogeneity in an observational study of the effectiveness of for-profit and "
+        "not-for-profit high schools in Chile, Annals of Applied Statistics 8(1)"
+    )
+
+    tol: Tolerance = _DEFAULT_TOL
+    ratio: float | Literal["auto"] | None = "auto"
+    exact: str | Sequence[str] = ()
+    fine: str | Sequence[str] = ()
+    pair: bool = False
+    gap: float | None = None
+    time_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        check_tolerance(self.tol)
+        if self.gap is not None:
+            _require("gap", self.gap, "a fraction from 0 to below 1", 0, 1)
+        if self.time_limit is not None:
+            _require("time_limit", self.time_limit, "a positive number of seconds", 1e-300, 1e300)
+        if self.ratio not in (None, "auto"):
+            _require("ratio", self.ratio, "a positive number of controls, or None", 1e-3, 1e6)
+            ratio = _fraction(float(self.ratio or 1))
+            if not math.isclose(ratio, float(self.ratio or 1), rel_tol=2e-3):
+                raise bk.BalanceError(
+                    f"ratio= takes a simple fraction such as 2, 1.5 or 1/3, not {self.ratio!r}."
+                )
+            if self.pair and 1 not in ratio.as_integer_ratio():
+                raise bk.BalanceError(
+                    f"pair=True needs a whole ratio=, or one over a whole number, not {ratio}."
+                )
+
+    def solve(self, problem: bk.Problem) -> bk.Solution:
+        from balancekit_cardinality.matching import Match, Unmatched
+        from balancekit_cardinality.pairing import matched_sets, require_pairable
+        from balancekit_cardinality.refusal import refusal
+        from balancekit_cardinality.sample import Sample
+        from balancekit_cardinality.search import Effort
+
+        tol, ratio = column_tolerances(problem, self.tol, _DEFAULT_TOL), self._ratio(problem)
+        if not (held := np.isfinite(tol)).any():
+            raise bk.BalanceError("tol= leaves every column free. Give at least one a finite SMD.")
+        sample = Sample.read(problem, _names(self.exact), _names(self.fine), held)
+        if self.pair:
+            require_pairable(sample)
+        with problem.progress("Matching") as bar:
+            try:
+                effort = Effort(bar.update, self.gap, self.time_limit)
+                match = Match(sample, tol, ratio, self.pair, effort)
+            except Unmatched as failure:
+                quick = Effort(bar.update, branches=False)
+                raise refusal(
+                    sample,
+                    tol,
+                    failure,
+                    lambda looser: Match(
+                        sample, np.where(held, looser, tol), ratio, self.pair, quick
+                    ),
+                ) from None
+        if (match.smds() > tol + np.where(tol < 1e-6, 1e-6, 0)).any():
+            raise RuntimeError("Cardinality matching chose a subset that breaks a tolerance.")
+        info = {"tol": float(tol[held].max()), **match.info()}
+        points = sorted({*_FRONTIER, info["tol"]}, reverse=True)
+        return bk.Solution(
+            match.weights(),
+            info=info,
+            notes=[_note(info["status"], info["gap"])],
+            frontier=bk.Frontier("tol", points, partial(self._at, problem, tol), continuous=False),
+            pairs=matched_sets(sample, match.kept) if self.pair else None,
+        )
+
+    def _at(self, problem: bk.Problem, own: Floats, tol: float) -> bk.Solution:
+        """A point of the frontier. Tolerances by covariate keep their proportions."""
+        top = own[np.isfinite(own)].max()
+        scaled = [t if t == math.inf else tol if t == top else t / top * tol for t in own.tolist()]
+        by_name = {column.name: t for column, t in zip(problem.columns, scaled, strict=True)}
+        return replace(self, tol=by_name).solve(problem)
+
+    def _ratio(self, problem: bk.Problem) -> Fraction | None:
+        if self.ratio == "auto":
+            tied = problem.focal is None and bool(self.exact or self.fine or self.pair)
+            return Fraction(1) if problem.target is None or tied else None
+        return None if self.ratio is None else _fraction(self.ratio)
+
+
+def _require(option: str, value: object, what: str, least: float, below: float) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) < below:
+        raise bk.BalanceError(f"{option}= takes {what}, not {value!r}.")
+
+
+def _fraction(ratio: float) -> Fraction:
+    return Fraction(ratio).limit_denominator(20) if ratio >= 1 else 1 / _fraction(1 / ratio)
+
+
+def _names(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def _note(status: str, gap: float) -> str:
+    if status == "optimal":
+        return "No larger subset meets the constraints."
+    stop = "The search reached its time limit. " if status == "time_limit" else ""
+    return f"{stop}The subset is proven to be within {100 * gap:.2g}% of the largest possible."
+
+
+@bk.hookimpl
+def balancekit_balancers() -> list[type]:
+    return [Cardinality]

@@ -1,0 +1,124 @@
+"""From the relaxation's shares to whole units."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.sparse import csc_array, hstack
+
+from balancekit.numerics import Bools, Floats, Ints
+from balancekit_cardinality import highs
+from balancekit_cardinality.model import Model, group_means, rank_within
+from balancekit_cardinality.relaxation import Relaxation
+from balancekit_cardinality.swaps import search
+
+_STEPS = 50  # in a stretch of the swap search
+
+
+def round_shares(
+    relaxation: Relaxation, size: int, patience: int, go_on: Callable[[], bool]
+) -> Bools | None:
+    """A subset of this size that meets every constraint.
+
+    The search gives up after `patience` stretches without progress.
+    """
+    model, shares = relaxation.model, relaxation.vertex()
+    counts = _whole_counts(model, np.bincount(model.cell, shares), size)
+    if counts is None:
+        return None
+    order = np.lexsort((relaxation.certificate.costs, -shares))
+    kept = np.empty(len(shares), dtype=np.bool_)
+    kept[order] = rank_within(model.cell[order]) < counts[model.cell[order]]
+    low, high = model.limits(size)
+    swaps, room = _Swaps(relaxation, kept, low, high), (high - low) / 2
+    if relaxation.margin > 1:
+        # With room to spare, aim for the balance that the relaxation reached.
+        swaps.run(np.maximum(room - relaxation.margin + 0.5, np.minimum(room, 0.5)))
+    least, stalled = np.inf, 0
+    while not model.admits(kept, size):
+        if stalled == patience or not go_on():
+            return None
+        excess = swaps.run(room)
+        least, stalled = (excess, 0) if excess < 0.9 * least else (least, stalled + 1)
+    return kept
+
+
+def _whole_counts(model: Model, counts: Floats, size: int) -> Ints | None:
+    """The whole numbers of units by cell that are nearest to `counts` and meet the constraints."""
+    nearest = np.rint(counts)
+    if not model.counts.hold(nearest, size):
+        matrix = model.counts.matrix
+        few, many = (limit - matrix @ nearest for limit in model.counts.limits(size))
+        cost = np.r_[1 - 2 * (counts - nearest), 1 + 2 * (counts - nearest)] + 0.01
+        columns = np.zeros(len(cost)), np.r_[model.cell_sizes - nearest, nearest]
+        both_ways = csc_array(hstack([matrix, -matrix]))
+        options = {"mip_max_nodes": 50, "mip_rel_gap": 0.2}
+        solver = highs.load(cost, both_ways, columns, (few, many), integer=True, **options)
+        highs.run(solver)
+        if (moves := highs.incumbent(solver)) is None:
+            return None
+        nearest += moves[: len(nearest)] - moves[len(nearest) :]
+    return nearest.astype(np.intp)
+
+
+class _Swaps:
+    """Stretches of the swap search, each among a core of the units. Changes `kept`."""
+
+    def __init__(self, relaxation: Relaxation, kept: Bools, low: Floats, high: Floats) -> None:
+        model, prices = relaxation.model, np.abs(relaxation.certificate.balance)
+        self._model, self._kept, self._middle = model, kept, (low + high) / 2
+        self._rng = np.random.default_rng(0)  # the units are in the user's seeded order already
+        self._weight = np.sqrt(1 + 2 * prices / (prices.mean() or 1))
+        shares = relaxation.shares
+        spare = (high - low) / 2 - np.abs(model.sums(shares) - self._middle)
+        self._each_way = 50 + int(np.count_nonzero(spare < min(relaxation.margin, 3) + 0.1))
+        split = np.abs(shares - kept) > 1e-6
+        units = np.lexsort((~split, np.abs(relaxation.certificate.costs).round(7)))
+        tally = model.tally(kept)
+        units = units[((tally > 0) & (tally < model.cell_sizes))[model.cell[units]]]
+        self._pool = self._first(units, 50 * self._each_way, copies=20)
+
+    def run(self, room: Floats) -> float:
+        """Search for a while, and return the squared excess over `room` that is left."""
+        model = self._model
+        if not len(self._pool):
+            return np.inf
+        sums = model.sums(self._kept) - self._middle
+        core = self._core(sums - np.clip(sums, -room, room))
+        kept = self._kept[core]
+        changes = model.block(model.values[core], model.arm[core], np.arange(len(sums)))
+        # A swap is blind to its cell's mean; without it, one flip is a fair guide to a swap.
+        cell = np.unique(model.cell[core], return_inverse=True)[1]
+        changes -= group_means(cell, changes)[cell]
+        changes[kept] *= -1
+        rows = np.flatnonzero(np.abs(sums) + 10 * changes.std(axis=0) + 2 > room)
+        # Single precision needs a guard: outward where a sum can sit on its limit, else inward.
+        step = np.tile(model.step, len(model.contrasts))
+        guarded = np.maximum(room + np.where(step > 0, np.minimum(step / 4, 1e-2), -1e-4), 1e-5)
+        # Each stretch weighs the rows anew, which leads it out of the last one's minimum.
+        weight = self._weight[rows] * self._rng.lognormal(0, 0.3, len(rows))
+        block, start, limit = (
+            np.ascontiguousarray(by_row[..., rows] * weight, dtype=np.float32)
+            for by_row in (changes, sums, guarded)
+        )
+        rests = self._rng.integers(1, 6, (_STEPS, 2))
+        self._kept[core] = best = search(block, cell, kept.copy(), start, limit, rests)
+        sums += changes[best != kept].sum(axis=0)
+        return float(np.square(np.maximum(np.abs(sums) - room, 0)).sum())
+
+    def _core(self, excess: Floats) -> Ints:
+        """The cheapest units to flip, those that mend the excess best, and partners for them."""
+        pool, cell = self._pool, self._model.cell
+        mends = self._model.prices(excess)[pool]
+        mends -= (np.bincount(cell[pool], mends) / np.maximum(np.bincount(cell[pool]), 1))[
+            cell[pool]
+        ]
+        mends *= np.where(self._kept[pool], 1, -1) * self._rng.random(len(pool))
+        mends /= np.sqrt(self._each_way + np.arange(len(pool)))
+        helpers = self._first(pool[np.argsort(-mends, kind="stable")], self._each_way // 2, 1)
+        chosen = np.union1d(self._first(pool, self._each_way, copies=3), helpers)
+        partners = pool[rank_within(2 * cell[pool] + self._kept[pool]) == 0]
+        return np.union1d(chosen, partners[np.isin(cell[partners], cell[chosen])])
+
+    def _first(self, units: Ints, each_way: int, copies: int) -> Ints:
+        units = units[rank_within(2 * self._model.kind[units] + self._kept[units]) < copies]
+        return units[rank_within(self._kept[units].astype(np.intp)) < each_way]
