@@ -15,6 +15,8 @@ import pandas as pd
 from balancekit.arrays import Floats
 from balancekit.diagnostics import effective_sizes, tables
 from balancekit.diagnostics.concerns import concerns
+from balancekit.effects import Sensitivity, Survival
+from balancekit.effects.variance import Inference
 from balancekit.errors import BalanceError, warn
 from balancekit.fitting import Fit
 from balancekit.registry import options_of
@@ -163,10 +165,63 @@ class Weights:
             n_jobs: The bootstrap's workers; by default as joblib is configured.
         """
         from balancekit.effects.estimation import effect
-        from balancekit.effects.variance import Inference
 
         inference = Inference(se, cluster, level, replicates, seed, n_jobs)
         return effect(self._fit, outcome, scale, contrast, subgroup, inference, caller_names())
+
+    def frontier_effects(
+        self,
+        outcome: str | None = None,
+        *,
+        se: str = "auto",
+        scale: str = "difference",
+        cluster: str | None = None,
+        level: float = 0.95,
+        contrast: tuple[object, object] | None = None,
+        points: int = 50,
+    ) -> pd.DataFrame:
+        """Up to `points` rows of the frontier, each with what `effect()` gives there."""
+        from balancekit.effects.frontier import frontier_effects
+
+        inference, names = Inference(se, cluster, level), caller_names()
+        return frontier_effects(self._fit, outcome, scale, contrast, points, inference, names)
+
+    def survival(
+        self,
+        time: str,
+        event: str,
+        *,
+        se: str = "auto",
+        cluster: str | None = None,
+        level: float = 0.95,
+        contrast: tuple[object, object] | None = None,
+        replicates: int | None = None,
+        seed: int | None = None,
+        n_jobs: int | None = None,
+    ) -> Survival:
+        """Kaplan–Meier curves and the marginal hazard ratio. The options are `effect()`'s.
+
+        `event` is 1 or yes where `time` ended in the event, and 0 or no where it was censored.
+        """
+        from balancekit.effects.survival import survival
+
+        inference = Inference(se, cluster, level, replicates, seed, n_jobs)
+        return survival(self._fit, time, event, contrast, inference, caller_names())
+
+    def sensitivity(
+        self,
+        outcome: str | None = None,
+        *,
+        gamma: float | Sequence[float] = (1, 1.1, 1.25, 1.5, 2, 3),
+        cluster: str | None = None,
+        level: float = 0.95,
+        contrast: tuple[object, object] | None = None,
+    ) -> Sensitivity:
+        """The E-value, and bounds if a confounder changed the odds of treatment by `gamma`."""
+        from balancekit.effects.sensitivity import sensitivity
+
+        inference = Inference("auto", cluster, level)
+        return sensitivity(self._fit, outcome, gamma, contrast, inference, caller_names())
 
     def to_frame(self) -> pd.DataFrame:
         """The data with `weights`, and the method's `propensity` or `pair` if it has them."""

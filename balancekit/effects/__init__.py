@@ -1,5 +1,5 @@
 """Effects and their standard errors, from a fit and an outcome."""
 
-from balancekit.effects.results import Effect, Effects
+from balancekit.effects.results import Effect, Effects, Sensitivity, Survival
 
-__all__ = ["Effect", "Effects"]
+__all__ = ["Effect", "Effects", "Sensitivity", "Survival"]

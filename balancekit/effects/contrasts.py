@@ -1,12 +1,16 @@
 """From the arms' means and their covariance to effects, intervals and tests."""
 
 import math
+from collections.abc import Sequence
 from itertools import combinations
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from balancekit.arrays import Floats
+from balancekit.effects.results import Effect
 from balancekit.effects.variance import Estimates, Inference
 from balancekit.errors import BalanceError, unknown
 from balancekit.fitting import Fit
@@ -15,6 +19,20 @@ from balancekit.study import Outcome
 SCALES = ("difference", "ratio", "odds_ratio")
 
 Pair = tuple[int, int]
+
+
+class Interval(NamedTuple):
+    estimate: float
+    se: float
+    ci_low: float
+    ci_high: float
+    p_value: float
+
+
+def read_scale(scale: str) -> str:
+    if scale not in SCALES:
+        raise unknown("scale", scale, SCALES)
+    return scale
 
 
 def read_pairs(fit: Fit, contrast: object) -> list[Pair]:
@@ -58,10 +76,6 @@ def compare(
     return linked[0] - linked[1], np.einsum("ai,aibj,bj->ij", gradient, covariance, gradient)
 
 
-def degrees_of_freedom(found: Estimates) -> int | None:
-    return found.clusters - 1 if found.clusters else None
-
-
 def critical_value(level: float, df: int | None) -> float:
     if df is None:
         return NormalDist().inv_cdf((1 + level) / 2)
@@ -70,9 +84,7 @@ def critical_value(level: float, df: int | None) -> float:
     return float(stdtrit(df, (1 + level) / 2))
 
 
-def interval(
-    value: float, variance: float, scale: str, level: float, df: int | None
-) -> tuple[float, float, tuple[float, float], float]:
+def interval(value: float, variance: float, scale: str, level: float, df: int | None) -> Interval:
     """The estimate, standard error, interval and p-value of a contrast from `compare`."""
     se = math.sqrt(max(variance, 0.0))
     z = abs(value) / se if se else math.inf if value else 0.0
@@ -85,7 +97,14 @@ def interval(
     points = value + critical_value(level, df) * se * np.array([0, -1, 1])
     with np.errstate(over="ignore"):
         estimate, low, high = (points if scale == "difference" else np.exp(points)).tolist()
-    return estimate, se, (low, high), p_value
+    return Interval(estimate, se, low, high, p_value)
+
+
+def intervals(
+    fit: Fit, found: Estimates, pair: Pair, scale: str, outcome: Outcome, level: float
+) -> list[Interval]:
+    values, covariance = compare(fit, found, pair, scale, outcome)
+    return [interval(v, covariance[j, j], scale, level, found.df) for j, v in enumerate(values)]
 
 
 def equality_test(values: Floats, covariance: Floats, df: int | None) -> dict[str, float]:
@@ -102,7 +121,58 @@ def equality_test(values: Floats, covariance: Floats, df: int | None) -> dict[st
     return {"statistic": statistic, "df": rank, "p_value": float(p_value)}
 
 
-def describe(fit: Fit, found: Estimates, inference: Inference) -> str:
+def e_values(risk_ratios: Sequence[float]) -> tuple[float, float]:
+    """VanderWeele and Ding's, from a risk ratio and its interval."""
+    with np.errstate(divide="ignore"):
+        estimate, low, high = np.log(risk_ratios)
+    ratios = np.exp(np.minimum([abs(estimate), np.maximum(np.maximum(low, -high), 0.0)], 300))
+    point, nearer = ratios + np.sqrt(ratios * (ratios - 1))
+    return float(point), float(nearer)
+
+
+def record(
+    fit: Fit,
+    inference: Inference,
+    found: Estimates,
+    column: int,
+    pair: Pair,
+    scale: str,
+    outcome: Outcome,
+    result: Interval,
+    risk_ratios: Sequence[float],
+    notes: Sequence[str] = (),
+    subgroup: tuple[str, str] | None = None,
+) -> Effect:
+    """One contrast with its labels. `found` holds the arms' means, in `column`."""
+    study, codes = fit.study, [pair[1], pair[0]]
+    arms = pd.Index([study.arms[code] for code in codes], name=study.treatment)
+    variances = found.covariance[codes, column, codes, column]
+    e_value, e_value_ci = e_values(risk_ratios)
+    return Effect(
+        outcome=outcome.name,
+        estimand=fit.procedure.estimand,
+        scale=scale,
+        contrast=(study.arms[pair[0]], study.arms[pair[1]]),
+        estimate=result.estimate,
+        se=result.se,
+        ci=(result.ci_low, result.ci_high),
+        p_value=result.p_value,
+        level=inference.level,
+        se_method=found.method,
+        means=pd.Series(found.values[codes, column], arms, name="mean"),
+        mean_se=pd.Series(np.sqrt(variances), arms, name="se"),
+        e_value=e_value,
+        e_value_ci=e_value_ci,
+        event=outcome.event,
+        subgroup=subgroup,
+        df=found.df,
+        replicates=found.replicates,
+        failed=found.failed,
+        notes=(_describe(fit, found, inference), *notes),
+    )
+
+
+def _describe(fit: Fit, found: Estimates, inference: Inference) -> str:
     """The variance method, in a sentence."""
     parts = [found.method]
     if found.replicates:

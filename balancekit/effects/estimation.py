@@ -10,12 +10,13 @@ from balancekit.effects import contrasts
 from balancekit.effects.contrasts import Pair
 from balancekit.effects.means import Means
 from balancekit.effects.neyman import unit_variances
-from balancekit.effects.reading import Names, read_groups, read_means
+from balancekit.effects.reading import Names, read_means, read_subgroup
 from balancekit.effects.results import Effect, Effects
 from balancekit.effects.statistic import by_arm, unit_shares
 from balancekit.effects.variance import Estimates, Inference, estimate
-from balancekit.errors import BalanceError, unknown
+from balancekit.errors import BalanceError
 from balancekit.fitting import Fit
+from balancekit.study import Outcome
 
 
 def effect(
@@ -27,10 +28,8 @@ def effect(
     inference: Inference,
     names: Names,
 ) -> Effect | Effects:
-    if scale not in contrasts.SCALES:
-        raise unknown("scale", scale, contrasts.SCALES)
-    pairs = contrasts.read_pairs(fit, contrast)
-    groups = None if subgroup is None else read_groups(fit, subgroup, "subgroup")
+    scale, pairs = contrasts.read_scale(scale), contrasts.read_pairs(fit, contrast)
+    groups = None if subgroup is None else read_subgroup(fit, subgroup)
     several = isinstance(outcome, list | tuple | pd.Index)
     texts = list(outcome) if several else [outcome]
     measures = [read_means(fit, text, groups, names) for text in texts or [None]]
@@ -41,10 +40,10 @@ def effect(
     effects, tests = [], []
     for means, found in zip(measures, estimates, strict=True):
         for pair in pairs:
-            values, covariance = contrasts.compare(fit, found, pair, scale, means.outcome)
-            effects += _effects(fit, means, found, pair, scale, inference, values, covariance)
+            effects += effects_of(fit, inference, found, pair, scale, means)
             if groups is not None:
                 last = effects[-1]
+                values, covariance = contrasts.compare(fit, found, pair, scale, means.outcome)
                 named = {"outcome": last.outcome, "arm": last.contrast[0]}
                 test = contrasts.equality_test(values, covariance, last.df)
                 tests.append(named | {"versus": last.contrast[1]} | test)
@@ -68,48 +67,43 @@ def neyman(fit: Fit, means: Means, variances: Floats) -> Estimates:
     return Estimates(values, np.diag(spread.ravel()).reshape(values.shape * 2), "neyman")
 
 
-def _effects(
-    fit: Fit,
-    means: Means,
-    found: Estimates,
-    pair: Pair,
-    scale: str,
-    inference: Inference,
-    values: Floats,
-    covariance: Floats,
+def effects_of(
+    fit: Fit, inference: Inference, found: Estimates, pair: Pair, scale: str, means: Means
 ) -> list[Effect]:
-    study, outcome, groups = fit.study, means.outcome, means.subgroup
-    codes, df = [pair[1], pair[0]], contrasts.degrees_of_freedom(found)
-    arms = pd.Index([study.arms[code] for code in codes], name=study.treatment)
-    errors = np.sqrt(np.einsum("amam->am", found.covariance))
-    notes = [contrasts.describe(fit, found, inference)]
+    """One pair's contrast in each subgroup."""
+    outcome, groups, notes = means.outcome, means.subgroup, []
     if means.terms is not None:
         model = "logistic" if outcome.event else "linear"
-        terms = ", ".join(dict.fromkeys(column.source for column in means.terms.columns))
-        notes.append(f"{outcome.name} is adjusted by a {model} model in each arm, on {terms}.")
+        terms = list(dict.fromkeys(column.source for column in means.terms.columns))
+        named = ", ".join(terms) if len(terms) <= 8 else f"{len(terms):,} terms"
+        notes.append(f"{outcome.name} is adjusted by a {model} model in each arm, on {named}.")
+    results = contrasts.intervals(fit, found, pair, scale, outcome, inference.level)
+    risk_ratios = _risk_ratios(fit, found, pair, outcome, inference.level)
     effects = []
-    for j, value in enumerate(values):
-        point, se, ci, p = contrasts.interval(value, covariance[j, j], scale, inference.level, df)
+    for j, (result, ratios) in enumerate(zip(results, risk_ratios, strict=True)):
+        level = (groups.name, groups.levels[j]) if groups and groups.levels else None
         effects.append(
-            Effect(
-                outcome=outcome.name,
-                estimand=fit.procedure.estimand,
-                scale=scale,
-                contrast=(study.arms[pair[0]], study.arms[pair[1]]),
-                estimate=point,
-                se=se,
-                ci=ci,
-                p_value=p,
-                level=inference.level,
-                se_method=found.method,
-                means=pd.Series(found.values[codes, j], arms, name="mean"),
-                mean_se=pd.Series(errors[codes, j], arms, name="se"),
-                event=outcome.event,
-                subgroup=(groups.name, groups.levels[j]) if groups and groups.levels else None,
-                df=df,
-                replicates=found.replicates,
-                failed=found.failed,
-                notes=tuple(notes),
+            contrasts.record(
+                fit, inference, found, j, pair, scale, outcome, result, ratios, notes, level
             )
         )
     return effects
+
+
+def _risk_ratios(
+    fit: Fit, found: Estimates, pair: Pair, outcome: Outcome, level: float
+) -> list[list[float]]:
+    """For E-values: the risk ratio and its interval, or the usual stand-in exp(0.91 d)."""
+    means, scale = found.values[list(pair)], "ratio" if outcome.event else "difference"
+    if outcome.event and means.min() <= 0:
+        return [[np.nan] * 3] * means.shape[1]
+    results = contrasts.intervals(fit, found, pair, scale, outcome, level)
+    points = np.array([(each.estimate, each.ci_low, each.ci_high) for each in results])
+    if not outcome.event:
+        variance = 0.0
+        for code in pair:
+            rows = fit.problem.arm_rows[code]
+            rows = rows[fit.weights[rows] > 0]
+            variance += np.cov(outcome.values[rows], aweights=fit.weights[rows], ddof=0) / 2
+        points = np.exp(np.clip(0.91 * points / (np.sqrt(variance) or np.nan), -300, 300))
+    return list(points.tolist())

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from balancekit import design
+from balancekit.arrays import Ints
 from balancekit.effects.means import Means
 from balancekit.errors import BalanceError, listing
 from balancekit.fitting import Fit
 from balancekit.study import OUTSIDE, Covariate, Outcome
 
 Names = Mapping[str, Any]
+
+MOST_SUBGROUPS = 50
 
 
 def read_means(fit: Fit, text: str | None, subgroup: Covariate | None, names: Names) -> Means:
@@ -23,21 +26,63 @@ def read_means(fit: Fit, text: str | None, subgroup: Covariate | None, names: Na
             'Name the outcome\'s column, as in effect("y"), or pass outcome= to balance().'
         )
     left, tilde, right = (text, "", "") if text in study.frame.columns else text.partition("~")
-    outcome = read_outcome(fit, left.strip() if tilde else left, names)
-    terms = design.read_terms(study, right, names) if tilde else None
+    left = left.strip() if tilde else left
+    outcome, used = read_outcome(fit, left, names), design.variables_of(study, left)
+    if subgroup is not None and used == {subgroup.name}:
+        raise BalanceError(f"subgroup={subgroup.name!r} is the outcome. Name a baseline column.")
+    if not tilde or right.strip() == "1":
+        return Means(outcome, None, subgroup)
+    terms = design.read_terms(study, right, names)
+    if study.treatment in terms.variables:
+        raise BalanceError(
+            f"Leave {study.treatment!r} out of {text!r}: each arm has a model of its own, so the "
+            "treatment and all its interactions are already there."
+        )
+    if used <= terms.variables:
+        raise BalanceError(f"{text!r} has the outcome on both sides. Take it off the right.")
     return Means(outcome, terms, subgroup)
 
 
 def read_outcome(fit: Fit, text: str, names: Names) -> Outcome:
+    """A change from baseline may read covariates, but must read something else as well."""
     study = fit.study
-    if used := sorted({text} & study.design.variables):
+    outcome = design.read_outcome(study, text, names)
+    used = design.variables_of(study, text)
+    if used <= {study.treatment}:
+        raise BalanceError(f"{text!r} is not an outcome: it reads no column but the treatment.")
+    if used <= {*study.design.variables, study.treatment, fit.procedure.by}:
         raise BalanceError(
-            f"The outcome {listing(used)} is among the covariates of {study.formula!r}, so the "
-            f"weights have balanced its effect away. Balance again with outcome={used[0]!r}, "
+            f"The outcome {listing(sorted(used))} is among the covariates of {study.formula!r}, "
+            f"so the weights have balanced its effect away. Balance again with outcome={text!r}, "
             "which keeps it out of `.`, or take it out of the formula."
         )
-    return design.read_outcome(study, text, names)
+    return outcome
 
 
-def read_groups(fit: Fit, name: str, option: str) -> Covariate:
-    return design.read_category(fit.study, name)
+def read_subgroup(fit: Fit, name: str) -> Covariate:
+    """The levels that occur in the arms. Rows of an outside target at any other have -1."""
+    found = design.read_category(fit.study, name)
+    codes, levels = found.values.astype(np.intp), found.levels or ()
+    present = np.bincount(codes[fit.study.arm != OUTSIDE], minlength=len(levels)) > 0
+    if not 2 <= (count := np.count_nonzero(present)) <= MOST_SUBGROUPS:
+        raise BalanceError(
+            f"subgroup={name!r} has {count:,} levels, and takes from 2 to {MOST_SUBGROUPS}. Cut a "
+            "number into bands first."
+        )
+    kept = tuple(levels[code] for code in np.flatnonzero(present))
+    return Covariate(name, np.where(present, present.cumsum() - 1, -1)[codes], kept)
+
+
+def read_clusters(fit: Fit, name: str) -> Ints:
+    """Codes 0, 1, 2, … by row. Each row of an outside target is a cluster of its own."""
+    found, inside = design.read_category(fit.study, name), fit.study.arm != OUTSIDE
+    codes, levels = found.values.astype(np.intp), found.levels or ()
+    counts = np.bincount(codes[inside], minlength=len(levels))
+    if design.MISSING_LEVEL in levels and (missing := counts[levels.index(design.MISSING_LEVEL)]):
+        raise BalanceError(
+            f"cluster={name!r} is missing for {missing:,} rows. Give each of them its cluster, or "
+            "a new one of its own."
+        )
+    codes = (np.cumsum(counts > 0) - 1)[codes]
+    codes[~inside] = np.count_nonzero(counts) + np.arange(np.count_nonzero(~inside))
+    return codes

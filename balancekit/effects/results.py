@@ -1,12 +1,12 @@
 """What `effect()` returns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from html import escape
 from typing import Any
 
 import pandas as pd
 
+from balancekit.display.render import html, text_table, wrap
 from balancekit.errors import BalanceError, listing
 
 _POPULATIONS = {
@@ -32,15 +32,12 @@ class Printed:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        title, table, notes = self.layout()
-        return "\n".join([title, table.to_string(index=False), *notes])
+        title, cells, notes = self.layout()
+        return "\n".join([wrap(title), text_table(cells), *map(wrap, notes)])
 
     def _repr_html_(self) -> str:
-        title, table, notes = self.layout()
-        with pd.option_context("display.max_colwidth", None):
-            body = table.to_html(index=False, border=0, escape=True)
-        below = "<br>".join(map(escape, notes))
-        return f"<div><p><strong>{escape(title)}</strong></p>{body}<p>{below}</p></div>"
+        title, cells, notes = self.layout()
+        return html("table.html", lead=title, cells=cells, notes=notes)
 
 
 def number(value: float) -> str:
@@ -70,6 +67,10 @@ class Effect(Printed):
     means: "pd.Series[float]"
     """The two arms' mean outcomes, by arm: the comparison arm's first."""
     mean_se: "pd.Series[float]"
+    e_value: float
+    """The least risk ratio, with both treatment and outcome, of a confounder that explains it."""
+    e_value_ci: float
+    """The same for the end of the interval that is nearer to no effect."""
     event: str | None = None
     """For a yes/no outcome, the value that counts as 1."""
     subgroup: tuple[str, str] | None = None
@@ -146,21 +147,27 @@ class Effects(Printed):
 
     def layout(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
         first = self.effects[0]
-        rows = [
-            {
-                "Outcome": effect.outcome + (f" = {effect.event}" if effect.event else ""),
-                **({"Subgroup": " = ".join(effect.subgroup)} if effect.subgroup else {}),
-                "Arms": "{} vs {}".format(*effect.contrast),
-                "Risks" if effect.scale == "hazard_ratio" else "Means": " vs ".join(
-                    map(number, effect.means.to_numpy()[::-1])
-                ),
-                _SCALES[effect.scale]: number(effect.estimate),
-                "SE" if effect.scale == "difference" else "SE of log": number(effect.se),
-                f"{100 * effect.level:g}% CI": " to ".join(map(number, effect.ci)),
-                "p": probability(effect.p_value),
-            }
-            for effect in self
-        ]
+        contrasts = {effect.contrast: "{} vs {}".format(*effect.contrast) for effect in self}
+        labels, rows = [], []
+        for effect in self:
+            label = [effect.outcome + (f" = {effect.event}" if effect.event else "")]
+            label += [" = ".join(effect.subgroup)] if effect.subgroup else []
+            label += [contrasts[effect.contrast]] if len(contrasts) > 1 else []
+            labels.append(", ".join(label))
+            rows.append(
+                {
+                    "Means": " vs ".join(map(number, effect.means.to_numpy()[::-1])),
+                    _SCALES[effect.scale]: number(effect.estimate),
+                    "SE" if effect.scale == "difference" else "SE of log": number(effect.se),
+                    f"{100 * effect.level:g}% CI": " to ".join(map(number, effect.ci)),
+                    "p": probability(effect.p_value),
+                }
+            )
+        cells = pd.DataFrame(rows, pd.Index(labels, name="Outcome"))
+        if first.scale == "hazard_ratio":
+            cells = cells.rename(columns={"Means": "Had the event"})
+        title = f"{first.title}: {first.means.index.name}"
+        title += f", {contrasts[first.contrast]}" if len(contrasts) == 1 else ""
         notes = list(dict.fromkeys(note for effect in self for note in effect.notes))
         for test in [] if self.tests is None else self.tests.to_dict("records"):
             notes.append(
@@ -168,4 +175,69 @@ class Effects(Printed):
                 f"{test['versus']}): χ² = {test['statistic']:.2f} on {test['df']} df, "
                 f"p {probability(test['p_value'])}."
             )
-        return f"{first.title} of {first.means.index.name}", pd.DataFrame(rows), notes
+        return title, cells, notes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Survival(Printed):
+    """Weighted Kaplan–Meier curves, and the marginal hazard ratio."""
+
+    time: str
+    event: str
+    hazard_ratio: Effect | Effects
+    """Its `means` are the weighted shares that were seen to have the event."""
+    curves: pd.DataFrame
+    """`arm`, `time`, `survival`, `se`, `ci_low`, `ci_high`, and the weighted number `at_risk`."""
+    _risks: Callable[[float, str], Effect | Effects]
+
+    def at(self, time: float, *, scale: str = "difference") -> Effect | Effects:
+        """The effect on the risk of the event by `time`. It needs no proportional hazards."""
+        return self._risks(time, scale)
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.curves.copy()
+
+    def layout(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
+        return self.hazard_ratio.layout()
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Sensitivity(Printed):
+    """How much unmeasured confounding it would take to overturn an effect."""
+
+    effect: Effect
+    bounds: pd.DataFrame
+    """For each `gamma`, the effect's `low` and `high` bounds, with `ci_low` and `ci_high`."""
+    critical_gamma: float
+    """The gamma at which the bounds reach 0."""
+    critical_gamma_ci: float
+    """The gamma at which their interval does."""
+
+    @property
+    def e_value(self) -> float:
+        return self.effect.e_value
+
+    @property
+    def e_value_ci(self) -> float:
+        return self.effect.e_value_ci
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.bounds.copy()
+
+    def layout(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
+        effect, text = self.effect, self.bounds.map(number)
+        cells = pd.DataFrame(
+            {
+                "Bounds": text["low"] + " to " + text["high"],
+                f"{100 * effect.level:g}% CI": text["ci_low"] + " to " + text["ci_high"],
+            }
+        ).set_index(text["gamma"].rename("Gamma"))
+        notes = [
+            "Gamma is the most that an unmeasured confounder multiplies the odds of treatment by. "
+            f"The bounds reach 0 at {self.critical_gamma:.3g}, and their interval at "
+            f"{self.critical_gamma_ci:.3g}.",
+            f"E-value: {self.e_value:.3g}, and {self.e_value_ci:.3g} for the interval"
+            + ("." if effect.event else " (approximate, as the outcome is not binary)."),
+        ]
+        title = f"{effect.layout()[0]}. Sensitivity of the difference in {effect.outcome}"
+        return title, cells, [*notes, *effect.notes]

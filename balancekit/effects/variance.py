@@ -13,7 +13,6 @@ from balancekit.effects.bootstrap import Measure
 from balancekit.effects.statistic import Statistic, by_arm, sum_by, unit_shares
 from balancekit.errors import BalanceError, unknown, warn
 from balancekit.fitting import Fit
-from balancekit.study import OUTSIDE
 from balancekit.supplied import Unweighted
 
 METHODS = ("auto", "stacked", "linearized", "robust", "neyman", "bootstrap")
@@ -64,15 +63,11 @@ class Inference:
         return "linearized" if obstacle or _wide(fit) else "stacked"
 
     def clusters(self, fit: Fit) -> Ints | None:
-        """Codes 0, 1, 2, … by row. Each row of an outside target is a cluster of its own."""
         if self.cluster is None:
             return None
-        from balancekit.effects.reading import read_groups
+        from balancekit.effects.reading import read_clusters
 
-        codes = read_groups(fit, self.cluster, "cluster").values.astype(np.intp)
-        outside = fit.study.arm == OUTSIDE
-        codes[~outside] = np.unique(codes[~outside], return_inverse=True)[1]
-        codes[outside] = codes[~outside].max() + 1 + np.arange(np.count_nonzero(outside))
+        codes = read_clusters(fit, self.cluster)
         fewest = min(_count(codes[rows], fit.weights[rows]) for rows in fit.problem.arm_rows)
         if fewest < 2:
             raise BalanceError(
@@ -95,13 +90,17 @@ class Estimates:
     replicates: int | None = None
     failed: int = 0
 
+    @property
+    def df(self) -> int | None:
+        return self.clusters - 1 if self.clusters else None
+
 
 def estimate(fit: Fit, measures: Sequence[Measure], inference: Inference) -> list[Estimates]:
     """Each measure under the fit's weights. All share one set of bootstrap replicates."""
     method, cluster = inference.method(fit), inference.clusters(fit)
-    count = None if cluster is None else _count(cluster, fit.weights)
     if method != "bootstrap":
-        return [analytic(fit, measure(fit), method, cluster, count) for measure in measures]
+        return [analytic(fit, measure(fit), method, cluster) for measure in measures]
+    count = None if cluster is None else _count(cluster, fit.weights)
     values = [measure(fit).values for measure in measures]
     asked = inference.replicates or REPLICATES
     seed = fit.procedure.seed if inference.seed is None else inference.seed
@@ -114,9 +113,8 @@ def estimate(fit: Fit, measures: Sequence[Measure], inference: Inference) -> lis
     return found
 
 
-def analytic(
-    fit: Fit, statistic: Statistic, method: str, cluster: Ints | None, count: int | None
-) -> Estimates:
+def analytic(fit: Fit, statistic: Statistic, method: str, cluster: Ints | None) -> Estimates:
+    count = None if cluster is None else _count(cluster, fit.weights)
     bias = np.zeros(statistic.values.shape)
     if method == "stacked":
         influence = stacked.influence(fit, statistic)
@@ -126,7 +124,6 @@ def analytic(
         influence = by_arm(fit.problem, unit_shares(fit)[:, None] * statistic.slopes)
         if statistic.through_target is not None:
             influence += statistic.through_target
-    # Column-major, so that the flat view needs no copy; hence the reversed axes below.
     flat = influence.reshape(len(influence), -1, order="F")
     covariance = _sandwich(fit, flat, cluster).reshape(bias.shape * 2, order="F")
     covariance += np.multiply.outer(bias, bias)
