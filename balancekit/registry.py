@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import typing
 from collections.abc import Mapping
+from copy import copy
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from balancekit import contract
 from balancekit.contract import CAPABILITIES, ESTIMANDS, Balancer
 from balancekit.errors import BalanceError, PluginError, listing, unknown
 
+_DECLARATIONS = ("name", "estimands", "supports", "citation")
+
 
 class Installed(NamedTuple):
     """A method's class, or for a plugin that failed to load, its error."""
@@ -23,7 +26,7 @@ class Installed(NamedTuple):
     name: str
     package: str
     balancer: type[Any] | None
-    error: Exception | None = None
+    error: BaseException | None = None
 
 
 @cache
@@ -33,42 +36,58 @@ def installed() -> tuple[Installed, ...]:
     for entry in entry_points(group="balancekit"):
         package = entry.dist.name if entry.dist else entry.module
         try:
-            manager = pluggy.PluginManager("balancekit")
-            manager.add_hookspecs(contract)
-            manager.register(entry.load())
-            manager.check_pending()
-            classes = [cls for listed in manager.hook.balancekit_balancers() for cls in listed]
-            if not classes:
-                raise PluginError("It has no `@bk.hookimpl def balancekit_balancers()`.")
-            for cls in classes:
-                check_declarations(cls)
-            found += [Installed(cls.name, package, cls) for cls in classes]
-        except Exception as error:
+            found += [Installed(cls.name, package, cls) for cls in _classes(entry.load())]
+        except (Exception, SystemExit) as error:
             found.append(Installed(entry.name, package, None, error))
-    return tuple(found)
+    return tuple(dict.fromkeys(found))  # a class that is listed twice is no collision
+
+
+def _classes(plugin: object) -> list[Any]:
+    manager = pluggy.PluginManager("balancekit")
+    manager.add_hookspecs(contract)
+    manager.register(plugin)
+    manager.check_pending()
+    [classes] = manager.hook.balancekit_balancers() or [None]
+    if not (isinstance(classes, list | tuple) and all(isinstance(cls, type) for cls in classes)):
+        raise PluginError(
+            "It needs a `@bk.hookimpl def balancekit_balancers()`, which must list classes, as in "
+            "`return [Mine]`."
+        )
+    for cls in classes:
+        check_declarations(cls)
+    return list(classes)
 
 
 def find(name: str) -> type[Any]:
     """The one class that is registered under `name`."""
-    named = [method for method in installed() if method.name == name]
-    working = [method.balancer for method in named if method.balancer]
-    if len(working) > 1:
-        owners = " and ".join(
-            f"{cls.__module__}.{cls.__qualname__} from {package!r}"
-            for _, package, cls, _ in named
-            if cls
-        )
-        raise PluginError(
-            f"The method name {name!r} is claimed by {owners}. Uninstall one, or pass an "
-            "instance of the class that you mean as method=."
-        )
-    if working:
-        return working[0]
-    if named:
-        raise PluginError(_failure(named[0])) from named[0].error
+    if not any(method.name == name and method.balancer for method in installed()):
+        installed.cache_clear()  # it may have been installed or mended since the last look
+    if collision := _collision(name):
+        raise PluginError(collision)
+    for method in installed():
+        if method.name == name and method.balancer:
+            return method.balancer
+    broken = [method for method in installed() if method.error]
+    for method in broken:
+        if method.name == name:
+            raise PluginError(_failure(method)) from method.error
+    # A plugin that failed never listed its methods, so the name may be one of them.
     misspelt = unknown("method", name, [m.name for m in installed() if m.balancer])
-    failures = [_failure(method) for method in installed() if method.error]
-    raise BalanceError(" ".join([str(misspelt), *failures]))
+    raise BalanceError(" ".join([str(misspelt), *map(_failure, broken)]))
+
+
+def _collision(name: str) -> str | None:
+    owners = [
+        f"{cls.__module__}.{cls.__qualname__} from {package!r}"
+        for claimed, package, cls, _ in installed()
+        if cls and claimed == name
+    ]
+    if len(owners) < 2:
+        return None
+    return (
+        f"The method name {name!r} is claimed by {' and '.join(owners)}. Uninstall one, or pass "
+        "an instance of the class that you mean as method=."
+    )
 
 
 def _failure(method: Installed) -> str:
@@ -87,7 +106,7 @@ def options_of(balancer: Any) -> dict[str, Any]:
 
 
 def _option_fields(balancer: Any) -> list[dataclasses.Field[Any]]:
-    fields = dataclasses.fields(balancer)
+    fields = [field for field in dataclasses.fields(balancer) if field.name not in _DECLARATIONS]
     return [field for field in fields if field.init and not field.name.startswith("_")]
 
 
@@ -95,42 +114,53 @@ def check_declarations(cls: Any) -> None:
     """Hold a balancer class to the contract."""
     label = getattr(cls, "__qualname__", repr(cls))
     if not (dataclasses.is_dataclass(cls) and callable(getattr(cls, "solve", None))):
-        raise PluginError(f"{label} is no balancer: that is a dataclass with a `solve` method.")
+        raise PluginError(f"{label} needs @dataclass(frozen=True) and a `solve` method.")
     if not isinstance(getattr(cls, "name", None), str):
         raise PluginError(f'{label} needs a name, as in `name = "mine"`.')
-    estimands = getattr(cls, "estimands", ())
-    if not estimands or not set(estimands) <= set(ESTIMANDS):
-        raise PluginError(f"{label}.estimands must be a tuple of some of {listing(ESTIMANDS)}.")
-    if not set(supports(cls)) <= set(CAPABILITIES):
-        raise PluginError(f"{label}.supports must be a tuple of some of {listing(CAPABILITIES)}.")
+    for attribute, allowed, least in (("estimands", ESTIMANDS, 1), ("supports", CAPABILITIES, 0)):
+        declared = getattr(cls, attribute, ())
+        listed = isinstance(declared, tuple | list) and len(declared) >= least
+        if not listed or not set(declared) <= set(allowed):
+            raise PluginError(
+                f"{label}.{attribute} must be a tuple of some of {listing(allowed)}, "
+                f"not {declared!r}."
+            )
 
 
 def configure(method: str | Balancer | type[Any], options: Mapping[str, Any]) -> Balancer:
     """The balancer that `method` names, with the user's options checked and set."""
     given: Any = find(method) if isinstance(method, str) else method
     cls = given if isinstance(given, type) else type(given)
+    if not hasattr(cls, "solve"):
+        raise BalanceError(
+            f"method= takes a name from bk.methods(), or a balancer with a `solve` method, "
+            f"not {method!r}."
+        )
     check_declarations(cls)
     fields = _option_fields(cls)
     names = [field.name for field in fields]
     options = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items()}
     for name in options.keys() - set(names):
         raise unknown(f"option for method {cls.name!r}:", name, names)
-    if given is not cls:
-        options = options_of(given) | options
+    values = options if given is cls else options_of(given) | options
     for field in fields:
-        required = field.default is field.default_factory is dataclasses.MISSING
-        if field.name in options:
-            _check_type(cls, field, options[field.name])
-        elif required:
+        if field.name in values:
+            _check_type(cls, field, values[field.name])
+        elif field.default is field.default_factory is dataclasses.MISSING:
             raise BalanceError(f"Method {cls.name!r} needs the option {field.name}=.")
-    balancer: Balancer = cls(**options)
+    # The user may go on to change a dict or list, and refits must not see that.
+    values = {k: copy(v) if isinstance(v, dict | list) else v for k, v in values.items()}
+    balancer: Balancer = cls(**values) if given is cls else dataclasses.replace(given, **values)
     return balancer
 
 
 def _check_type(cls: Any, field: dataclasses.Field[Any], value: object) -> None:
     from typeguard import TypeCheckError, check_type
 
-    hint = typing.get_type_hints(cls)[field.name] if isinstance(field.type, str) else field.type
+    try:
+        hint = typing.get_type_hints(cls)[field.name] if isinstance(field.type, str) else field.type
+    except NameError:  # a type that is imported only for type checkers
+        return
     try:
         check_type(value.item() if isinstance(value, np.generic) else value, hint)
     except TypeCheckError:
@@ -145,13 +175,10 @@ def methods() -> pd.DataFrame:
 
     `error` is filled in for a plugin that failed to load and for a name that two plugins claim.
     """
+    installed.cache_clear()
     rows = []
-    for name, package, cls, _ in installed():
-        try:
-            find(name)
-            error = None
-        except PluginError as failure:
-            error = str(failure)
+    for method in installed():
+        name, package, cls, _ = method
         rows.append(
             {
                 "method": name,
@@ -160,7 +187,7 @@ def methods() -> pd.DataFrame:
                 "options": tuple(field.name for field in _option_fields(cls)) if cls else (),
                 "package": package,
                 "description": (cls.__doc__ or "").strip().partition("\n")[0] if cls else "",
-                "error": error,
+                "error": _collision(name) if cls else _failure(method),
             }
         )
     return pd.DataFrame(rows).set_index("method").sort_index()

@@ -1,0 +1,82 @@
+"""The conformance kit. In a test file, `test_mine = conformance(Mine())` is all that it takes."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import pytest
+
+from balancekit.contract import Balancer
+from balancekit.errors import BalanceError, unknown
+from balancekit.registry import configure, supports
+from balancekit.testing import behaviour, mechanics
+from balancekit.testing.subject import Subject
+
+__all__ = ["checks", "conformance"]
+
+Check = Callable[[], str | None]
+"""It raises if it fails. It returns a reason if it found nothing to check."""
+
+Method = str | Balancer | type[Any]
+
+
+def checks(method: Method) -> dict[str, Check]:
+    """The checks that follow from what a balancer declares, by name, to be run without pytest."""
+    subject = Subject(configure(method, {}))
+    declared, estimands = supports(subject.balancer), subject.balancer.estimands
+    once: list[Callable[[Subject], str | None]] = [
+        mechanics.declarations,
+        mechanics.repeatable,
+        mechanics.input_untouched,
+        mechanics.column_order_and_scale,
+        mechanics.identical_rows,
+        mechanics.frontier,
+    ]
+    once += [behaviour.outside_target] if "target" in declared else []
+    once += [behaviour.outcome] if "outcome" in declared else []
+    cases: list[tuple[Callable[[Subject, str], str | None], tuple[str, ...]]] = [
+        (mechanics.valid_weights, ()),
+        (mechanics.row_order, ()),
+        (mechanics.picklable, ()),
+        (mechanics.equations, ()),
+        (behaviour.balance_improved, ()),
+        (behaviour.estimand_targeted, ("subset",)),
+    ]
+    cases += [(behaviour.sample_weight, ())] if "sample_weight" in declared else []
+    cases += [(behaviour.multi_arm, ("ATC",))] if "multi_arm" in declared else []
+    found: dict[str, Check] = {check.__name__: partial(check, subject) for check in once}
+    for check, undefined in cases:
+        for estimand in (estimand for estimand in estimands if estimand not in undefined):
+            found[f"{check.__name__}-{estimand}"] = partial(check, subject, estimand)
+    return found
+
+
+def conformance(
+    *methods: Method, expected_failures: Mapping[str, str] | None = None
+) -> Callable[[Check], None]:
+    """A pytest function with one case for each check of each method. Give it a `test_` name.
+
+    Args:
+        *methods: Balancer instances, classes or registered names.
+        expected_failures: The reason why a check must fail, by its name, with or without the
+            estimand: `{"row_order": "..."}` or `{"row_order-ATT": "..."}`.
+    """
+    if not methods:
+        raise BalanceError("conformance() needs a balancer, as in conformance(Mine()).")
+    reasons, cases, known = dict(expected_failures or {}), [], set()
+    for method in methods:
+        label = configure(method, {}).name
+        for name, check in checks(method).items():
+            names = {name, name.partition("-")[0]}
+            marks = [pytest.mark.xfail(reason=reasons[n], strict=True) for n in names & {*reasons}]
+            cases.append(pytest.param(check, id=f"{label}-{name}", marks=marks))
+            known |= names
+    for name in reasons.keys() - known:
+        raise unknown("check", name, sorted(known))
+
+    @pytest.mark.parametrize("check", cases)
+    def test(check: Check) -> None:
+        if reason := check():
+            pytest.skip(reason)
+
+    return test

@@ -1,0 +1,123 @@
+"""Checks of what the weights do to the sample, measured on the frame that a user would see."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from balancekit.arrays import Floats
+from balancekit.testing.subject import NUMERIC, Subject, outside, require, study
+from balancekit.weights import Weights
+
+
+def balance_improved(subject: Subject, estimand: str) -> None:
+    _require_improved(subject.shared(estimand))
+
+
+def estimand_targeted(subject: Subject, estimand: str) -> None:
+    fitted = subject.shared(estimand)
+    data = fitted.to_frame()
+    populations = {
+        "ATE": _mean(data),
+        "ATT": _mean(data[data["treat"] == 1]),
+        "ATC": _mean(data[data["treat"] == 0]),
+        "ATO": _mean(data, "overlap"),
+    }
+    _require_nearest(data, populations, estimand)
+    _require_focal_kept(fitted)
+
+
+def sample_weight(subject: Subject, estimand: str) -> None:
+    fitted = subject.shared(estimand, "sample_weight")
+    data = fitted.to_frame()
+    _require_improved(fitted)
+    _require_focal_kept(fitted)
+    for column, advice in {
+        "heavy": "Of two identical rows, the one with more sampling weight must get more weight: "
+        "multiply by problem.sample_weight.",
+        "x3": "The population must be the one that the sampling weights describe: problem.target.",
+    }.items():
+        [plain], [weighted] = _mean(data, None, [column]), _mean(data, "s", [column])
+        for [reached] in _arm_means(data, [column]):
+            require(
+                reached > (plain + weighted) / 2,
+                f"An arm's mean of {column} is {reached:.2f}; it is {weighted:.2f} with sampling "
+                f"weights and {plain:.2f} without. {advice}",
+            )
+
+
+def multi_arm(subject: Subject, estimand: str) -> None:
+    fitted = subject.shared(estimand, "multi_arm")
+    data = fitted.to_frame()
+    _require_improved(fitted)
+    _require_focal_kept(fitted)
+    if estimand in ("ATE", "ATT"):
+        populations = {f"arm {arm}": _mean(own) for arm, own in data.groupby("treat")}
+        populations["ATE"] = _mean(data)
+        _require_nearest(data, populations, "ATE" if estimand == "ATE" else "arm 2")
+
+
+def outside_target(subject: Subject) -> None:
+    fitted = subject.shared(setting="target")
+    data = fitted.to_frame()
+    _require_improved(fitted)
+    pooled = pd.concat([data, outside()])
+    populations = {"target": _mean(outside()), "ATE": _mean(data), "pooled rows": _mean(pooled)}
+    _require_nearest(data, populations, "target")
+
+
+def outcome(subject: Subject) -> None:
+    """Tuning on the outcome still balances, whatever the outcome's units."""
+    data = study()
+    fitted = subject.fit(data, outcome="y")
+    _require_improved(fitted)
+    rescaled = subject.fit(data.assign(y=1000 * data["y"] + 5000), outcome="y")
+    change = (rescaled.weights - fitted.weights).abs().max()
+    require(change < 0.02, f"A change of the outcome's units moved a weight by {change:.2g}.")
+
+
+def _mean(
+    data: pd.DataFrame, weights: str | None = None, columns: Sequence[str] = NUMERIC
+) -> Floats:
+    values = data[list(columns)].to_numpy()
+    mean: Floats = np.average(values, axis=0, weights=data[weights] if weights else None)
+    return mean
+
+
+def _arm_means(data: pd.DataFrame, columns: Sequence[str] = NUMERIC) -> Floats:
+    return np.array([_mean(own, "weights", columns) for _, own in data.groupby("treat")])
+
+
+def _require_improved(fitted: Weights) -> None:
+    table = fitted.balance_table()
+    pairs = table.groupby(level=0) if table.index.nlevels > 1 else [("the arms", table)]
+    for pair, rows in pairs:
+        before, after = np.linalg.norm(rows[["smd_before", "smd"]], axis=0)
+        require(
+            after < 0.6 * before,
+            f"The SMDs of {pair} have a norm of {before:.2f} before weighting and {after:.2f} "
+            "after. On data this easy it must fall by 40% or more.",
+        )
+
+
+def _require_nearest(data: pd.DataFrame, populations: Mapping[str, Floats], named: str) -> None:
+    reached = _arm_means(data).mean(axis=0)
+    distances = {name: np.linalg.norm(reached - mean) for name, mean in populations.items()}
+    nearest = min(distances, key=lambda name: distances[name])
+    require(
+        nearest == named,
+        f"The weighted sample lies nearer to the population of {nearest!r} "
+        f"({distances[nearest]:.2f}) than to that of {named!r} ({distances[named]:.2f}). "
+        "Move each arm onto problem.target.",
+    )
+
+
+def _require_focal_kept(fitted: Weights) -> None:
+    problem = fitted._fit.problem
+    if problem.focal is not None:
+        ratios = (fitted._fit.weights / problem.sample_weight)[problem.arm_rows[problem.focal]]
+        require(
+            np.ptp(ratios) < 1e-6 * ratios.max(),
+            f"Under the {fitted.estimand}, arm {problem.focal} is itself the target, and must keep "
+            "its sampling weights.",
+        )

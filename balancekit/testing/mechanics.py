@@ -1,0 +1,182 @@
+"""Checks that a balancer keeps the contract, however well it balances."""
+
+import inspect
+import pickle
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from balancekit.api import balance, from_weights
+from balancekit.contract import Equations
+from balancekit.problem import Problem
+from balancekit.registry import options_of, supports
+from balancekit.solving import run
+from balancekit.testing.subject import FORMULA, Subject, require, study, unwarned
+from balancekit.weights import Weights
+
+# Weights average 1. This leaves room for an iterative solver's stopping rule.
+_SAME = 1e-3
+
+
+def declarations(subject: Subject) -> None:
+    cls: Any = type(subject.balancer)
+    require(cls.__dataclass_params__.frozen, "Declare it with @dataclass(frozen=True).")
+    require(
+        cls.__doc__ and not cls.__doc__.startswith(f"{cls.__name__}("),
+        "Give it a docstring: bk.methods() shows its first line.",
+    )
+    taken = options_of(subject.balancer).keys() & inspect.signature(balance).parameters
+    require(not taken, f"balance() keeps {sorted(taken)} for itself. Rename these options.")
+
+
+def valid_weights(subject: Subject, estimand: str) -> None:
+    """The core checks what is returned, here also with a constant and a collinear column."""
+    subject.shared(estimand)
+    data = study().assign(one=1.0, both=lambda data: data["x1"] + data["x2"])
+    subject.fit(data, f"{FORMULA} + one + both", estimand=estimand)
+
+
+def repeatable(subject: Subject) -> None:
+    advice = "Draw from problem.rng only, and keep no state between fits."
+    again = subject.fit(study()).weights
+    _require_same(subject.shared().weights, again, 1e-10, "A second fit", advice)
+
+
+def input_untouched(subject: Subject) -> None:
+    data = study()
+    options = deepcopy(options_of(subject.balancer))
+    with unwarned():
+        problem = from_weights(FORMULA, data)._fit.problem
+    problem = replace(problem, estimand=subject.balancer.estimands[0])
+    before = deepcopy(_arrays(problem))
+    run(subject.balancer, problem)
+    for name, values in _arrays(problem).items():
+        require(np.array_equal(values, before[name]), f"It changed problem.{name}. Copy it first.")
+    for name, value in options_of(subject.balancer).items():
+        kept = _state(value) == _state(options[name])
+        require(kept, f"It changed its own option {name}. Copy it first.")
+
+
+def _state(option: object) -> str:
+    """Shows, for instance, that an estimator has been fitted in place."""
+    return repr(sorted(vars(option)) if hasattr(option, "__dict__") else option)
+
+
+def _arrays(problem: Problem) -> dict[str, Any]:
+    views = ("X", "full_rank", "arm", "target", "sample_weight", "smd_scale", "center", "scale")
+    covariates = {f"covariates[{j}]": c.values for j, c in enumerate(problem.covariates)}
+    return {name: getattr(problem, name) for name in views} | covariates
+
+
+def row_order(subject: Subject, estimand: str) -> None:
+    resorted = subject.fit(study().sort_values("y"), estimand=estimand).weights.sort_index()
+    advice = "Break ties, split and subsample in problem.order."
+    _require_same(subject.shared(estimand).weights, resorted, _SAME, "Sorting the rows", advice)
+
+
+def column_order_and_scale(subject: Subject) -> None:
+    data = study().assign(x1=lambda data: 1000 * data["x1"] + 50)
+    changed = subject.fit(data, "treat ~ group + flag + x3 + x2 + x1").weights
+    what, advice = "Reordering and rescaling the terms", "Treat the columns of problem.X alike."
+    _require_same(subject.shared().weights, changed, _SAME, what, advice)
+
+
+def identical_rows(subject: Subject) -> str | None:
+    data = study(200)
+    weights = subject.fit(pd.concat([data, data])).weights.to_numpy()
+    if np.isin(weights, (0.0, 1.0)).all():
+        return "it selects units, and may draw among identical ones"
+    what, advice = "Taking a row's identical twin", "problem.duplicates marks such rows."
+    _require_same(weights[:200], weights[200:], _SAME, what, advice)
+    return None
+
+
+def picklable(subject: Subject, estimand: str) -> None:
+    fitted = subject.shared(estimand)
+    try:
+        restored: Weights = pickle.loads(pickle.dumps(fitted))
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise AssertionError(
+            f"The result does not pickle: {error}. Use functools.partial or bound methods in place "
+            "of closures, and define the class at the top level."
+        ) from error
+    _require_same(fitted.weights, restored.weights, 0.0, "Pickling", "")
+
+
+def frontier(subject: Subject) -> str | None:
+    """It runs from the largest sample to the best balance, also after pickling."""
+    fitted = subject.shared()
+    if (table := fitted.frontier) is None:
+        return "it has no frontier"
+    first, last = table.iloc[0], table.iloc[-1]
+    require(
+        last["imbalance"] <= first["imbalance"] + 1e-9,
+        "List the frontier's points from the largest sample to the best balance.",
+    )
+    with unwarned():
+        largest = pickle.loads(pickle.dumps(fitted)).select("largest")
+    require(
+        np.isclose(largest.ess.sum(), first["ess"], rtol=_SAME),
+        f"The table's first point has an ESS of {first['ess']:.1f}, and its weights of "
+        f"{largest.ess.sum():.1f}.",
+    )
+    return None
+
+
+def equations(subject: Subject, estimand: str) -> str | None:
+    """They hold, determine the coefficients and give the weights, in every supported setting."""
+    if subject.shared(estimand)._fit.parts[0].solution.equations is None:
+        return "it gives no estimating equations"
+    applies = {
+        "sample_weight": True,
+        "multi_arm": estimand != "ATC",
+        "target": estimand == subject.balancer.estimands[0],
+    }
+    for setting in ("plain", *(s for s in supports(subject.balancer) if applies.get(s))):
+        [part] = subject.shared(estimand, setting)._fit.parts
+        if (given := part.solution.equations) is None:
+            continue
+        _require_solved(given, setting)
+        implied = given.weights(given.design @ given.coefficients)
+        for rows in part.problem.arm_rows:
+            one, other = implied[rows], part.solution.weights[rows]
+            what = f"Computing the weights from the equations ({setting})"
+            _require_same(one / one.mean(), other / other.mean(), 1e-6, what, "")
+    return None
+
+
+def _require_solved(given: Equations, setting: str) -> None:
+    design, index = given.design, given.design @ given.coefficients
+    residuals = given.residuals(index)
+    require(residuals.shape == index.shape, "The residuals must have the shape of the index.")
+    totals, sizes = design.T @ residuals, np.abs(design).T @ np.abs(residuals)
+    require(
+        (np.abs(totals) <= 1e-5 * sizes).all(),
+        f"The coefficients do not solve the equations ({setting}): design.T @ residuals reaches "
+        f"{np.abs(totals).max():.2g}.",
+    )
+    moved = index.copy()
+    moved[::2] += 0.01
+    for function in (given.residuals, given.weights):
+        require(
+            np.allclose(function(moved)[1::2], function(index)[1::2], rtol=1e-9, atol=0),
+            "Row i of the residuals and of the weights must depend on row i of the index alone.",
+        )
+    rates = [
+        (design.T @ (given.residuals(index + 1e-6 * np.outer(column, unit)) - residuals)).ravel()
+        for column in design.T
+        for unit in np.eye(index.shape[1])
+    ]
+    require(
+        np.linalg.matrix_rank(np.array(rates), rtol=1e-5) == len(rates),
+        f"The equations ({setting}) do not determine the coefficients: their Jacobian is singular.",
+    )
+
+
+def _require_same(one: ArrayLike, other: ArrayLike, within: float, what: str, advice: str) -> None:
+    change = np.abs(np.asarray(one) - np.asarray(other)).max()
+    require(change <= within, f"{what} changed a weight by {change:.2g}. {advice}".strip())

@@ -1,0 +1,3 @@
+from balancekit.testing import conformance
+
+test_conformance = conformance("gaussian")
