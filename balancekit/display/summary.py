@@ -8,7 +8,7 @@ import pandas as pd
 
 from balancekit.diagnostics.concerns import concerns
 from balancekit.display import wording
-from balancekit.display.balance import USUAL_SMD, counts, drift, worst_pair
+from balancekit.display.balance import USUAL, counts, drift, exceeds, worst_pair
 from balancekit.display.render import counted, fixed, html, shorten, text_table, wrap
 from balancekit.errors import listing
 from balancekit.fitting import Fit
@@ -139,13 +139,14 @@ def _imbalances(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
             candidates.insert(0, np.array([table["smd_target"].argmax()]))
     chosen = pd.unique(np.concatenate(candidates))[:_WORST]
     cells = table.iloc[now[np.isin(now, chosen)]][list(shown)].map(fixed).rename(columns=shown)
-    pair = ", worst pair of arms" if len(fit.study.arms) > 2 else ""
-    return cells.rename_axis(f"Largest imbalances (SMD{pair})")
+    measure = "|SMD|, worst pair of arms" if len(fit.study.arms) > 2 else "SMD"
+    return cells.rename_axis(f"Largest imbalances ({measure})")
 
 
 def _overall(fit: Fit, table: pd.DataFrame) -> str:
-    before, after = (table[["smd_before", "smd"]].abs() > USUAL_SMD).sum()
-    start = f"|SMD| is above {USUAL_SMD} in {before:,} of {counted(len(table), 'column')}"
+    limit = USUAL["smd"]
+    before, after = (exceeds("smd", table[name], limit).sum() for name in ("smd_before", "smd"))
+    start = f"|SMD| is above {limit} in {before:,} of {counted(len(table), 'column')}"
     if isinstance(fit.procedure.balancer, Unweighted):
         return f"{start}."
     return f"{start} before weighting, and in {f'{after:,}' if after else 'none'} after."

@@ -1,12 +1,17 @@
 """How a fit's method, population and arms are named, wherever they are shown."""
 
+from dataclasses import fields
 from numbers import Real
+from typing import Any
+
+import numpy as np
 
 from balancekit.display.render import shorten
 from balancekit.fitting import Fit, Part
 from balancekit.registry import options_of
 from balancekit.study import OUTSIDE, Study
 
+_UNSET = ("None", "()", "False", "'auto'")
 _RULES = {
     "elbow": "the elbow of the frontier",
     "largest": "the largest sample on the frontier",
@@ -40,6 +45,8 @@ def population(fit: Fit) -> str:
 
 def setting(value: object) -> str:
     """An option's value, without a memory address or a page of numbers."""
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, float):
         return f"{value:.6g}"
     text = getattr(value, "__name__", None) or repr(value)
@@ -48,8 +55,13 @@ def setting(value: object) -> str:
 
 def method(fit: Fit) -> str:
     """The method's name, with the options that are set."""
-    balancer = fit.procedure.balancer
-    options = {name: value for name, value in options_of(balancer).items() if value is not None}
+    balancer: Any = fit.procedure.balancer
+    defaults = {field.name: setting(field.default) for field in fields(balancer)}
+    options = {
+        name: value
+        for name, value in options_of(balancer).items()
+        if setting(value) not in _UNSET or setting(value) != defaults[name]
+    }
     if fit.procedure.choice is not None:  # a selection overrides the option that it moves along
         for part in fit.parts:
             options.pop(part.tradeoff.frontier.parameter if part.tradeoff else "", None)
@@ -57,20 +69,26 @@ def method(fit: Fit) -> str:
     return f"{balancer.name} ({listed})" if listed else balancer.name
 
 
-def chosen_point(fit: Fit) -> str | None:
-    """The rule that chose a point of the frontier, if one did, and where it landed."""
-    part = next((part for part in fit.parts if part.tradeoff), None)
+def searched_frontier(fit: Fit) -> bool:
+    """Whether a rule went through the frontier's points to choose these weights."""
+    part, choice = next((part for part in fit.parts if part.tradeoff), None), fit.procedure.choice
     if part is None or part.tradeoff is None:
-        return None
-    choice, parameter = fit.procedure.choice, part.tradeoff.frontier.parameter
-    if choice is None and part.solution.frontier is not None:
-        return None
-    if choice is not None and choice.key == parameter:
-        return f"the point {choice} of the frontier"
+        return False
+    if choice is None:
+        return part.solution.frontier is None
+    return choice.key != part.tradeoff.frontier.parameter
+
+
+def chosen_point(fit: Fit) -> str | None:
+    """How a point of the frontier was chosen, if one was, and where it lies."""
+    choice = fit.procedure.choice
+    if not searched_frontier(fit):
+        return choice and f"the point {choice} of the frontier"
     rule = _RULES["elbow"] if choice is None else _RULES[choice.key].format(choice.value)
-    return f"{rule}, in each stratum" if len(fit.parts) > 1 else rule + _landing(part, parameter)
+    return f"{rule} in each stratum" if len(fit.parts) > 1 else rule + _landing(fit.parts[0])
 
 
-def _landing(part: Part, parameter: str) -> str:
+def _landing(part: Part) -> str:
+    parameter = part.tradeoff.frontier.parameter if part.tradeoff else ""
     value = part.solution.info.get(parameter)
     return f" ({parameter}={float(value):.4g})" if isinstance(value, Real) else ""

@@ -1,0 +1,84 @@
+"""What every figure shares: its axes, styles that survive greyscale, and literal text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from balancekit.display.render import shorten
+from balancekit.errors import BalanceError
+
+GREY = "#8c8c8c"
+PALE = "#d9d9d9"
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "zorder": 1}
+
+# Colour only repeats what the marker or the dashes already say.
+_COLOURS = ("#004c8c", "#d55e00", "#009e73", "#000000", "#cc79a7", "#e69f00", "#56b4e9")
+_MARKERS = "os^DvPX*<>"
+_DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (9, 3)))
+
+# Two dollar signs in a level, as in `$11-$25k`, would otherwise be read as mathematics.
+_LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def axes(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
+    """The user's axes, or new ones on a pyplot figure."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
+    elif not isinstance(ax, Axes):
+        raise BalanceError(f"ax= takes one matplotlib Axes, not {type(ax).__name__}.")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def marks(series: int) -> dict[str, Any]:
+    marker = _MARKERS[series % len(_MARKERS)]
+    return {"color": _COLOURS[series % len(_COLOURS)], "marker": marker, "linestyle": "none"}
+
+
+def stroke(series: int) -> dict[str, Any]:
+    return {"color": _COLOURS[series % len(_COLOURS)], "linestyle": _DASHES[series % len(_DASHES)]}
+
+
+def label(ax: Axes, x: str, y: str = "") -> Axes:
+    ax.set_xlabel(shorten(x, 90), **_LITERAL)
+    ax.set_ylabel(shorten(y, 70), **_LITERAL)
+    return ax
+
+
+def name_rows(ax: Axes, positions: Sequence[float], names: Sequence[object]) -> None:
+    """Label the y axis, in type that is small enough for the rows not to touch."""
+    points = 72 * ax.bbox.height / ax.figure.dpi / len(names)
+    labels = [shorten(name, 40) for name in names]
+    ax.set_yticks(positions, labels, fontsize=min(9.0, max(points, 2.0)), **_LITERAL)
+    ax.tick_params(axis="y", length=0)
+
+
+def annotate(ax: Axes, text: str, at: tuple[float, float], **style: Any) -> None:
+    defaults = {"xytext": (4, 4), "textcoords": "offset points", "fontsize": 8}
+    ax.annotate(shorten(text, 60), at, **(defaults | _LITERAL | style))
+
+
+def legend(ax: Axes, handles: Sequence[Artist]) -> None:
+    """Above the axes, where it can hide no data."""
+    names = [shorten(handle.get_label(), 40) for handle in handles]
+    room = 72 * ax.bbox.width / ax.figure.dpi * 0.8
+    across = max(int(room // (5 * max(map(len, names)) + 38)), 1)
+    # Names are set afterwards, because matplotlib leaves out those that start with an underscore.
+    box = ax.legend(
+        handles,
+        ["."] * len(names),
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=across,
+        frameon=False,
+        fontsize=9,
+        borderaxespad=0,
+        handletextpad=0.4,
+        columnspacing=1.2,
+    )
+    for text, name in zip(box.get_texts(), names, strict=True):
+        text.set(text=name, **_LITERAL)

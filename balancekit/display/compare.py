@@ -1,0 +1,174 @@
+"""Several fits side by side."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from balancekit.diagnostics.tables import heterogeneity
+from balancekit.display import wording
+from balancekit.display.balance import counts, worst_pair
+from balancekit.display.render import fixed, html, text_table, wrap
+from balancekit.errors import BalanceError, listing
+from balancekit.fitting import Fit
+from balancekit.study import Design, Study
+from balancekit.weights import Weights
+
+if TYPE_CHECKING:
+    from balancekit.display.plots import ComparisonPlots
+    from balancekit.effects import Effect, Effects
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Fits side by side: print it, `to_frame()` it, or draw `plot.love()`."""
+
+    _fits: dict[str, Fit]
+    _table: pd.DataFrame
+    effects: "dict[str, Effect | Effects]"
+    """Each fit's result of `effect()`, if there is an outcome."""
+    notes: tuple[str, ...]
+    """What makes the rows differ in kind, such as their estimands."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each fit; with several effects, for each fit and effect."""
+        if not self.effects:
+            return self._table.copy()
+        frames = {name: effect.to_frame() for name, effect in self.effects.items()}
+        effects = pd.concat(frames, names=["fit", None]).droplevel(1)
+        return self._table.join(effects.drop(columns="estimand"))
+
+    @property
+    def plot(self) -> "ComparisonPlots":
+        from balancekit.display.plots import ComparisonPlots
+
+        return ComparisonPlots(self._fits)
+
+    def __repr__(self) -> str:
+        blocks = [f"{lead}\n{text_table(cells)}".lstrip("\n") for lead, cells in self._blocks()]
+        notes = "\n".join(wrap(note, "Note: ") for note in self.notes)
+        return "\n\n".join(filter(None, [*blocks, notes]))
+
+    def _repr_html_(self) -> str:
+        blocks = [html("table.html", lead=a, cells=b, notes=[]) for a, b in self._blocks()]
+        return "".join([*blocks, html("table.html", lead="", cells=None, notes=self.notes)])
+
+    def _blocks(self) -> Iterator[tuple[str, pd.DataFrame]]:
+        table = self._table.rename_axis(None)
+        balance = {
+            "Method": table["method"],
+            "Estimand": table["estimand"],
+            "Kept": table["kept"].map("{:,}".format),
+            "ESS": table["ess"].map("{:,.1f}".format),
+            "Max |SMD|": table["max_smd"].map(fixed),
+            "Heterogeneity": table["heterogeneity"].map(fixed),
+        }
+        yield "", pd.DataFrame(balance)
+        if self.effects:
+            yield self._effect_block()
+
+    def _effect_block(self) -> tuple[str, pd.DataFrame]:
+        frame = self.to_frame()
+        cells = pd.concat([own.layout()[1] for own in self.effects.values()]).drop(columns="Means")
+        cells["SE method"] = frame["se_method"].to_numpy()
+        contrasts = {f"{a} vs {b}" for a, b in zip(frame["arm"], frame["versus"], strict=True)}
+        arms = f", {contrasts.pop()}" if len(contrasts) == 1 else ""
+        if cells.index.nunique() == 1:
+            return f"Effect on {cells.index[0]}{arms}", cells.set_axis(list(frame.index))
+        labels = [f"{fit}: {label}" for fit, label in zip(frame.index, cells.index, strict=True)]
+        return f"Effects{arms}", cells.set_axis(labels)
+
+
+def compare(
+    fits: Mapping[str, Weights], outcome: str | None = None, **effect_options: Any
+) -> Comparison:
+    """Set fits side by side on sample size, balance, heterogeneity and effect.
+
+    Args:
+        fits: By name, as in `{"svm": w1, "ipw": w2}`.
+        outcome: For `effect()`; by default the `outcome=` that the fits were given, if any.
+        **effect_options: For `effect()`, such as `se="neyman"`.
+    """
+    if not isinstance(fits, Mapping) or not fits:
+        raise BalanceError('compare() takes fits by name, as in compare({"svm": w1, "ipw": w2}).')
+    for name, w in fits.items():
+        if not isinstance(w, Weights):
+            raise BalanceError(f"{name!r} is a {type(w).__name__}, not a result of balance().")
+    named = {str(name): w._fit for name, w in fits.items()}
+    if outcome is None:
+        outcome = _shared_outcome(named)
+    if outcome is None and effect_options:
+        raise BalanceError(f"Options of effect(), here {listing(effect_options)}, need outcome=.")
+    notes = _estimand_notes(named)
+    if not same_units([fit.study for fit in named.values()]):
+        notes.append("The fits differ in their rows or arms, so each is scored on its own data.")
+    elif len({frozenset(fit.study.design.columns) for fit in named.values()}) > 1:
+        notes.append("The formulas differ, so every fit is scored on the columns of them all.")
+        design = union([fit.study.design for fit in named.values()])
+        named = {k: replace(f, study=replace(f.study, design=design)) for k, f in named.items()}
+    table = pd.DataFrame(map(_row, named.values()), pd.Index(named, name="fit"))
+    effects = {str(k): w.effect(outcome, **effect_options) for k, w in fits.items() if outcome}
+    return Comparison(named, table, effects, tuple(notes))
+
+
+def _row(fit: Fit) -> dict[str, object]:
+    arms, smd = counts(fit), worst_pair(fit)["smd"].abs()
+    return {
+        "method": fit.procedure.balancer.name,
+        "estimand": fit.procedure.estimand,
+        "kept": arms["kept"].sum(),
+        "ess": arms["ess"].sum(),
+        "max_smd": smd.max(),
+        "mean_smd": smd.mean(),
+        "heterogeneity": heterogeneity(fit, fit.weights),
+    }
+
+
+def _shared_outcome(fits: Mapping[str, Fit]) -> str | None:
+    outcomes = sorted({fit.study.outcome for fit in fits.values() if fit.study.outcome})
+    if len(outcomes) > 1:
+        raise BalanceError(f"The fits name the outcomes {listing(outcomes)}. Choose with outcome=.")
+    return outcomes[0] if outcomes else None
+
+
+def _estimand_notes(fits: Mapping[str, Fit]) -> list[str]:
+    populations: dict[str, list[str]] = {}
+    for name, fit in fits.items():
+        populations.setdefault(wording.population(fit), []).append(name)
+    notes = []
+    if len(populations) > 1:
+        each = "; ".join(f"{listing(names, 4)}: {whom}" for whom, names in populations.items())
+        notes.append(f"The estimands differ, so the effects need not agree. {each}.")
+    if len({fit.problem.focal for fit in fits.values()}) > 1:
+        notes.append("Each SMD is in its own estimand's SD: one arm's for the ATT or ATC.")
+    if sum(fit.problem.target is None for fit in fits.values()) > 1:
+        notes.append("Every subset or overlap population is the method's own, so they differ.")
+    targets = [f.study.target_frame for f in fits.values() if f.study.target_frame is not None]
+    if not all(target.equals(targets[0]) for target in targets[1:]):
+        notes.append("The outside targets differ, and with them the estimands.")
+    return notes
+
+
+def same_units(studies: list[Study]) -> bool:
+    """Whether the studies hold the same rows in the same arms, as far as their designs show."""
+    first, seen = studies[0], dict[str, Any]()
+    return all(
+        np.array_equal(study.rows, first.rows)
+        and np.array_equal(study.arm, first.arm)
+        and all(
+            np.array_equal(seen.setdefault(covariate.name, covariate.values), covariate.values)
+            for covariate in study.design.covariates
+        )
+        for study in studies
+    )
+
+
+def union(designs: list[Design]) -> Design:
+    """The columns and covariates of designs over the same rows, each once."""
+    columns = {c: own for d in designs for c, own in zip(d.columns, d.values.T, strict=True)}
+    covariates = {c.name: c for design in designs for c in design.covariates}
+    variables = frozenset[str]().union(*(design.variables for design in designs))
+    values = np.array(list(columns.values())).T
+    return Design(values, tuple(columns), tuple(covariates.values()), variables)

@@ -1,0 +1,157 @@
+"""Figures along a path: the frontier, the effect on it, the tuning search, and survival."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from balancekit.display import canvas
+from balancekit.display.wording import arm_names
+from balancekit.errors import BalanceError, listing, unknown
+from balancekit.fitting import Fit, Part
+from balancekit.solving import point_statistics
+
+_AXES = {
+    "ess": "Effective sample size",
+    "imbalance": "Imbalance",
+    "max_smd": "Largest |SMD|",
+    "weight_sum": "Sum of the weights",
+}
+_STEPS = 2000
+_CHOSEN: dict[str, Any] = {
+    "marker": "o",
+    "markersize": 9,
+    "markerfacecolor": "none",
+    "markeredgecolor": "black",
+    "markeredgewidth": 1.5,
+    "linestyle": "none",
+    "zorder": 5,
+    "clip_on": False,
+}
+
+
+def _part(fit: Fit, stratum: object) -> Part:
+    """Each stratum has a path of its own."""
+    parts = {part.label: part for part in fit.parts}
+    if fit.procedure.by is None:
+        if stratum is not None:
+            raise BalanceError("stratum= needs weights that were fitted with by=.")
+        return parts[None]
+    if stratum is None:
+        raise BalanceError(f"Name a level of {fit.procedure.by!r} as stratum=: {listing(parts)}.")
+    if str(stratum) not in parts:
+        raise unknown("stratum", stratum, parts)
+    return parts[str(stratum)]
+
+
+def _chosen_point(part: Part) -> dict[str, Any]:
+    return dict(part.solution.info) | point_statistics(part.problem, part.solution)
+
+
+def _axis(name: str, table: pd.DataFrame, parameter: str) -> str:
+    known = [column for column in (*_AXES, parameter) if column in table]
+    if name not in known:
+        raise unknown("axis", name, known)
+    return _AXES.get(name, name)
+
+
+def _scale(values: "pd.Series[float]") -> str:
+    """Penalties run over orders of magnitude."""
+    wide = values.name not in _AXES and 0 < 200 * values.min() < values.max()
+    return "log" if wide else "linear"
+
+
+def _dots(values: pd.DataFrame) -> dict[str, Any]:
+    return {"marker": "." if len(values) <= 60 else "", "markersize": 5}
+
+
+def frontier(ax: Axes | None, fit: Fit, x: str, y: str, stratum: object) -> Axes:
+    part = _part(fit, stratum)
+    if part.tradeoff is None:
+        raise BalanceError(f"Method {fit.procedure.balancer.name!r} has no frontier to draw.")
+    table, chosen = part.tradeoff.table, _chosen_point(part)
+    titles = [_axis(name, table, part.tradeoff.frontier.parameter) for name in (x, y)]
+    ax = canvas.axes(ax)
+    handles = ax.plot(table[x], table[y], label="Frontier", **canvas.stroke(0), **_dots(table))
+    if x in chosen and y in chosen:
+        name = "Chosen, before trimming" if fit.procedure.trims else "Chosen"
+        handles += ax.plot([chosen[x]], [chosen[y]], label=name, **_CHOSEN)
+        ax.axvline(chosen[x], linestyle="--", **canvas.GUIDE)
+    ax.set(xscale=_scale(table[x]), yscale=_scale(table[y]))
+    canvas.legend(ax, handles)
+    return canvas.label(ax, *titles)
+
+
+def effect(ax: Axes | None, fit: Fit, table: pd.DataFrame, x: str, title: str, null: float) -> Axes:
+    """`table` is that of `Weights.frontier_effects`."""
+    part = next(part for part in fit.parts if part.tradeoff)
+    x_title = _axis(x, table, part.tradeoff.frontier.parameter if part.tradeoff else "")
+    ax = canvas.axes(ax)
+    curves = {"Estimate and pointwise interval": table}
+    if "versus" in table:
+        pairs = table.groupby(["arm", "versus"], sort=False)
+        curves = {f"{arm} vs {versus}": own for (arm, versus), own in pairs}
+    handles: list[Artist] = []
+    for k, (name, own) in enumerate(curves.items()):
+        handles += ax.plot(own[x], own["estimate"], label=name, **canvas.stroke(k), **_dots(own))
+        ax.fill_between(own[x], own["ci_low"], own["ci_high"], **_band(k))
+    ax.axhline(null, **canvas.GUIDE)
+    if len(fit.parts) == 1 and x in (chosen := _chosen_point(part)):
+        handles.append(ax.axvline(chosen[x], linestyle="--", label="Chosen", **canvas.GUIDE))
+    ax.set_xscale(_scale(table[x]))
+    canvas.legend(ax, handles)
+    return canvas.label(ax, x_title, title)
+
+
+def _band(series: int) -> dict[str, Any]:
+    return {"color": canvas.stroke(series)["color"], "alpha": 0.15, "linewidth": 0}
+
+
+def trace(ax: Axes | None, fit: Fit, stratum: object) -> Axes:
+    """The score of each value that the method tried, with a line for each round."""
+    info = _part(fit, stratum).solution.info
+    if "trace" not in info:
+        raise BalanceError(
+            f"This fit of {fit.procedure.balancer.name!r} tuned nothing, so it has no trace. "
+            'Method "ipw" has one when it tunes its model.'
+        )
+    ax = canvas.axes(ax)
+    table: pd.DataFrame = info["trace"]
+    handles: list[Artist] = []
+    for k, (number, own) in enumerate(table.sort_values("value").groupby("round")):
+        style = canvas.marks(k) | canvas.stroke(k) | {"markevery": max(len(own) // 15, 1)}
+        handles += ax.plot(own["value"], own["score"], label=f"Round {number}", ms=3.5, **style)
+    if "chosen" in table:
+        chosen = table[table["chosen"]]
+        handles += ax.plot(chosen["value"], chosen["score"], label="Chosen", **_CHOSEN)
+    ax.set_xscale(_scale(table["value"]))
+    canvas.legend(ax, handles)
+    return canvas.label(ax, info.get("parameter", "value"), info.get("criterion", "score"))
+
+
+def survival(ax: Axes | None, fit: Fit, curves: pd.DataFrame, time: str) -> Axes:
+    """`curves` is that of `Weights.survival`."""
+    ax = canvas.axes(ax)
+    handles: list[Artist] = []
+    for k, (arm, name) in enumerate(zip(fit.study.arms, arm_names(fit.study), strict=True)):
+        own = _visible_steps(curves[curves["arm"] == arm])
+        handles += ax.step(
+            own["time"], own["survival"], where="post", label=name, **canvas.stroke(k)
+        )
+        ax.fill_between(own["time"], own["ci_low"], own["ci_high"], step="post", **_band(k))
+    ax.set(xlim=(0, None), ylim=(None, 1))
+    ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
+    canvas.legend(ax, handles)
+    return canvas.label(ax, time, "Survival")
+
+
+def _visible_steps(curve: pd.DataFrame) -> pd.DataFrame:
+    """Of a very long curve, the last step in each two-thousandth of its width and height."""
+    if len(curve) <= 2 * _STEPS:
+        return curve
+    both = curve[["time", "survival"]]
+    cell = (_STEPS * (both - both.min()) / (both.max() - both.min())).round().fillna(0)
+    keep = ~cell.duplicated(keep="last")
+    keep.iloc[0] = True
+    return curve[keep]

@@ -1,0 +1,143 @@
+"""Figures of distributions: a covariate, the propensity score and the weights."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter, PercentFormatter
+
+from balancekit.arrays import Floats, Ints
+from balancekit.design import MISSING_LEVEL
+from balancekit.display import canvas
+from balancekit.display.balance import Groups, counts, two_values
+from balancekit.display.wording import arm_names
+from balancekit.errors import BalanceError
+from balancekit.fitting import Fit
+from balancekit.study import Covariate
+
+_LEVELS = 15
+_BAND = 1.15
+
+
+def covariate(ax: Axes | None, fit: Fit, found: Covariate) -> Axes:
+    """Numbers hold NaN where they are missing."""
+    if found.levels is not None:
+        return _categories(ax, fit, found.values.astype(np.intp), list(found.levels), found.name)
+    missing = np.isnan(found.values)
+    if missing.all():
+        raise BalanceError(f"{found.name!r} is missing in every row.")
+    if (pair := two_values(found.values[~missing])) is None:
+        where = ", where observed" if missing.any() else ""
+        return numbers(ax, fit, np.asarray(found.values, np.float64), found.name + where)
+    levels = [*(f"{value:g}" for value in pair), *([MISSING_LEVEL] if missing.any() else [])]
+    return _categories(ax, fit, np.where(missing, 2, found.values == pair[1]), levels, found.name)
+
+
+def numbers(ax: Axes | None, fit: Fit, values: Floats, title: str) -> Axes:
+    """Each arm's histogram, before weighting above and after it below. NaN is left out."""
+    ax = canvas.axes(ax)
+    seen = ~np.isnan(values)
+    edges, pooled = _edges(values[seen])
+    bins = np.searchsorted(edges[1:-1], values[seen], side="right")
+    groups = Groups.of(fit)
+    names, stages = groups.names, groups.shares
+    heights = np.array(
+        [[_tally(bins, share[seen], len(edges) - 1) for share in own] for own in stages.values()]
+    )
+    handles: list[Artist] = []
+    for floor, band in zip((_BAND, 0.0), heights / heights.max(), strict=True):
+        handles = [
+            ax.stairs(floor + own, edges, baseline=floor, label=names[k], **_outline(k))
+            for k, own in enumerate(band)
+        ]
+        ax.axhline(floor, **canvas.GUIDE)
+    ax.set_ylim(0, 2 * _BAND - 0.1)
+    canvas.name_rows(ax, [_BAND + 0.5, 0.5], list(stages))
+    canvas.legend(ax, handles)
+    tails = " (the end bars hold the tails)" if pooled else ""
+    return canvas.label(ax, title + tails, "Share of the arm")
+
+
+def _outline(group: int) -> dict[str, Any]:
+    if group == 0:
+        return {"fill": True, "facecolor": canvas.PALE, "edgecolor": canvas.GREY, "linewidth": 0.6}
+    return canvas.stroke(group - 1) | {"linewidth": 1.5}
+
+
+def _tally(codes: Ints, share: Floats, size: int) -> Floats:
+    return np.bincount(codes, share, size) / (share.sum() or 1.0)
+
+
+def _edges(values: Floats) -> tuple[Floats, bool]:
+    """Bins that whole numbers fill evenly, and that a few outliers do not stretch."""
+    low, high = values.min(), values.max()
+    inner = np.quantile(values, [0.005, 0.995])
+    if pooled := bool(0 < np.ptp(inner) < (high - low) / 3):
+        low, high = inner
+    count = int(np.clip(2 * len(values) ** (1 / 3), 10, 50))
+    if (values == values.round()).all():
+        step = np.ceil((high - low + 1) / count)
+        return np.floor(low) - 0.5 + step * np.arange((high - np.floor(low)) // step + 2), pooled
+    return np.histogram_bin_edges([low, high], count), pooled
+
+
+def _categories(ax: Axes | None, fit: Fit, codes: Ints, levels: list[str], title: str) -> Axes:
+    """Each level's share of each arm: hollow marks before weighting, and solid ones after."""
+    if len(levels) > _LEVELS + 1:
+        common = np.sort(np.argsort(-np.bincount(codes), kind="stable")[:_LEVELS])
+        position = np.full(len(levels), _LEVELS)
+        position[common] = np.arange(len(common))
+        codes = position[codes]
+        levels = [*(levels[code] for code in common), f"({len(levels) - _LEVELS:,} others)"]
+    ax = canvas.axes(ax, height=max(1.4 + 0.4 * len(levels), 2.6))
+    groups = Groups.of(fit)
+    names, stages = groups.names, groups.shares
+    handles = []
+    for (stage, shares), offset in zip(stages.items(), (-0.17, 0.17), strict=True):
+        rows = np.arange(len(levels)) + offset
+        table = np.array([_tally(codes, share, len(levels)) for share in shares])
+        ax.hlines(rows, table.min(axis=0), table.max(axis=0), **canvas.GUIDE)
+        for k, name in enumerate(names):
+            style = canvas.marks(k) | ({"markerfacecolor": "white"} if stage == "Before" else {})
+            size = 7 if k == 0 else 4.5  # so that equal shares do not hide each other
+            text = f"{name}, {stage.lower()}"
+            handles += ax.plot(table[k], rows, label=text, markersize=size, **style)
+    ax.set(xlim=(0, None), ylim=(len(levels) - 0.5, -0.5))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    canvas.name_rows(ax, range(len(levels)), levels)
+    canvas.legend(ax, handles)
+    return canvas.label(ax, "Share of the arm", title)
+
+
+def weights(ax: Axes | None, fit: Fit) -> Axes:
+    """A histogram of each arm's positive weights."""
+    arm_rows = fit.problem.arm_rows
+    ax = canvas.axes(ax, height=max(1.0 + 1.1 * len(arm_rows), 3.4))
+    high = fit.weights.max()
+    if high > 10:
+        # Weights that are next to nothing would take up most of a logarithmic axis.
+        edges = np.geomspace(max(fit.weights[fit.weights > 0].min(), 0.01), high, 41)
+        ax.set_xscale("log")
+        ax.xaxis.set_major_locator(LogLocator(10))
+        ax.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+        ax.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        edges = np.linspace(0, max(high * 1.0125, 2.025), 41)
+    floors = _BAND * 1.15 * np.arange(len(arm_rows))[::-1]
+    for floor, rows, arm in zip(floors, arm_rows, counts(fit).to_dict("records"), strict=True):
+        own = fit.weights[rows]
+        tally = np.bincount(np.searchsorted(edges[1:-1], own[own > 0], "right"), minlength=40)
+        # The lone large weight is what the reader looks for, so no bar is too low to see.
+        heights = np.where(tally > 0, np.maximum(tally / tally.max(), 0.025), 0.0)
+        ax.stairs(floor + heights, edges, baseline=floor, fill=True, **canvas.stroke(0))
+        ax.axhline(floor, **canvas.GUIDE)
+        facts = (
+            f"{arm['kept']:,} of {arm['units']:,} kept, ESS {arm['ess']:,.1f}, "
+            f"largest {arm['largest_weight']:,.2f}"
+        )
+        canvas.annotate(ax, facts, (edges[-1], floor + 1), ha="right", xytext=(0, 4))
+    ax.set_ylim(0, floors[0] + 1.25)
+    canvas.name_rows(ax, list(floors + 0.5), arm_names(fit.study))
+    pooled = " (the first bar holds all smaller ones)" if edges[0] == 0.01 else ""
+    return canvas.label(ax, "Weight" + pooled, "Share of the units kept")

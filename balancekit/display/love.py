@@ -1,0 +1,123 @@
+"""Figures of the balance table: the Love plot, and one fit's SMDs against another's."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
+
+from balancekit.display import canvas
+from balancekit.display.balance import TITLES, USUAL, check_threshold, severity
+from balancekit.errors import BalanceError, listing, unknown
+
+_NAMED = 3
+
+
+def love_height(rows: int) -> float:
+    return max(1.2 + 0.2 * rows, 2.6)
+
+
+def love(
+    ax: Axes | None,
+    fits: Mapping[str, pd.DataFrame],
+    statistic: str,
+    threshold: float | str | None,
+    absolute: bool,
+    top: int | None,
+    *,
+    many_arms: bool,
+) -> Axes:
+    """A row for each column: a ring for the first table's value before, and a mark for each fit."""
+    if statistic not in USUAL:
+        raise unknown("statistic", statistic, USUAL)
+    if top is not None and (not isinstance(top, Integral) or top < 1):
+        raise BalanceError(f"top= takes a positive whole number, or None for all, not {top!r}.")
+    if not absolute and (statistic != "smd" or many_arms):
+        raise BalanceError("absolute=False needs SMDs between two arms: nothing else has a sign.")
+    if threshold == "usual":
+        threshold = USUAL[statistic]
+    if threshold is not None:
+        check_threshold(statistic, threshold, "threshold")
+    before = next(iter(fits.values()))[f"{statistic}_before"]
+    series = [before, *(table[statistic] for table in fits.values())]
+    table = pd.concat(series, axis=1, ignore_index=True, sort=False).dropna(how="all")
+    if table.empty:
+        raise BalanceError("Variance ratios need a continuous covariate, and there is none.")
+    table = table.abs() if absolute else table
+    rows, names = _rows(table, statistic, top)
+    ax = canvas.axes(ax, height=love_height(len(names)))
+    ring = {"color": canvas.GREY, "marker": "o", "linestyle": "none", "markerfacecolor": "none"}
+    styles = [ring | {"markersize": 6.5}]
+    styles += [canvas.marks(k) | {"markersize": 4.5} for k in range(len(fits))]
+    # Fits that agree would hide each other on one line.
+    offsets = [0.0, *(np.linspace(-0.22, 0.22, len(fits)) if len(fits) > 1 else [0.0])]
+    handles = [
+        ax.plot(table[k].to_numpy(), rows + offsets[k], label=name, **styles[k])[0]
+        for k, name in enumerate(["Before", *fits])
+    ]
+    _guides(ax, statistic, threshold, absolute)
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.grid(axis="y", color="#ececec", linewidth=0.6)
+    ax.set_axisbelow(True)
+    canvas.name_rows(ax, range(len(names)), names)
+    canvas.legend(ax, handles)
+    title = TITLES[statistic]
+    if statistic == "smd":
+        title = f"{'Absolute standardised' if absolute else 'Standardised'} mean difference"
+    return canvas.label(ax, title + (", worst pair of arms" if many_arms else ""))
+
+
+def _rows(table: pd.DataFrame, statistic: str, top: int | None) -> tuple[np.ndarray, list[str]]:
+    """Past `top`, the worst before and after keep their rows, and the rest share the last."""
+    bad = table.apply(lambda values: severity(statistic, values)).fillna(0).to_numpy()
+    before, after = bad[:, 0], bad[:, 1:].max(axis=1).round(3)
+    named = np.argsort(-before, kind="stable")
+    if top is not None and len(table) > top + 1:
+        by_turns = np.column_stack([np.lexsort((-before, -after)), named]).ravel()
+        named = named[np.isin(named, pd.unique(by_turns)[:top])]
+    rows = np.full(len(table), float(len(named)))
+    rows[named] = np.arange(len(named))
+    rest = len(table) - len(named)
+    return rows, [*table.index[named], *([f"({rest:,} others)"] if rest else [])]
+
+
+def _guides(ax: Axes, statistic: str, threshold: float | str | None, absolute: bool) -> None:
+    ratio = statistic == "variance_ratio"
+    ax.axvline(1 if ratio else 0, **canvas.GUIDE)
+    if threshold is not None:
+        limit = float(threshold)
+        for line in [limit, 1 / limit] if ratio else [limit] if absolute else [limit, -limit]:
+            ax.axvline(line, linestyle="--", **canvas.GUIDE)
+    if ratio:
+        ax.set_xscale("log", base=2)
+        ax.xaxis.set_major_locator(LogLocator(2))
+        ax.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+        ax.xaxis.set_minor_formatter(NullFormatter())
+
+
+def versus(ax: Axes | None, smds: Sequence["pd.Series[float]"], names: Sequence[str]) -> Axes:
+    """A point for each column. Above the diagonal, the first fit balances it better."""
+    both = pd.concat(smds, axis=1, sort=False).abs()
+    if len(unshared := both.index[both.isna().any(axis=1)]):
+        raise BalanceError(
+            f"Only one of the fits has {listing(unshared)}. Add what each lacks with extra=, or "
+            "draw compare(...).plot.love(), which scores both on all their columns."
+        )
+    ax = canvas.axes(ax, 4.6, 4.4)
+    x, y = both.to_numpy().T
+    few = len(x) <= 100
+    style = canvas.marks(0) | {"markersize": 5 if few else 3, "markeredgewidth": 0}
+    ax.plot(x, y, alpha=0.8 if few else 0.35, clip_on=False, **style)
+    end = 1.08 * max(x.max(), y.max(), 1e-3)
+    ax.plot([0, end], [0, end], linestyle="--", **canvas.GUIDE)
+    ax.set(xlim=(0, end), ylim=(0, end), aspect="equal")
+    ax.locator_params(nbins=5)
+    placed: list[int] = []
+    for j in np.argsort(-np.maximum(x, y))[:_NAMED]:
+        if max(x[j], y[j]) > end / 2 and all(abs(y[j] - y[k]) > end / 16 for k in placed):
+            side = {"ha": "right", "xytext": (-4, 4)} if x[j] > end / 2 else {}
+            canvas.annotate(ax, str(both.index[j]), (x[j], y[j]), **side)
+            placed.append(j)
+    return canvas.label(ax, f"|SMD|, {names[0]}", f"|SMD|, {names[1]}")

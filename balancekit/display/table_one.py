@@ -1,0 +1,127 @@
+"""A paper's Table 1: the variables in their own units, by arm, before and after weighting."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from balancekit.arrays import Bools, Floats, Ints
+from balancekit.design import MISSING_LEVEL, extend_design, read_covariate
+from balancekit.diagnostics import kish_ess
+from balancekit.diagnostics.moments import variances
+from balancekit.display.balance import Groups, two_values, worst_pair
+from balancekit.display.render import fixed
+from balancekit.errors import BalanceError
+from balancekit.fitting import Fit
+from balancekit.study import Column, Covariate, Design
+from balancekit.supplied import Unweighted
+
+
+class _Row(NamedTuple):
+    variable: str
+    level: str
+    kind: Literal["continuous", "binary"]
+    values: Floats | Ints | Bools
+    """As they were balanced, with the median for a missing number."""
+    missing: Bools | None = None
+
+
+def table_one(
+    fit: Fit, extra: str | Sequence[str], digits: int, context: Mapping[str, Any]
+) -> pd.DataFrame:
+    """Mean (SD) or n (%) among the observed values. The SMDs are those of the balance table."""
+    if isinstance(digits, bool) or not isinstance(digits, Integral) or not 0 <= digits <= 12:
+        raise BalanceError(f"digits= takes a whole number from 0 to 12, not {digits!r}.")
+    covariates = extend_design(fit.study, False, False, extra, context).covariates
+    rows = [row for covariate in _in_order(covariates) for row in _rows(fit, covariate)]
+    design = _design(rows, np.array([row.values for row in rows], dtype=np.float64).T)
+    groups, smd = Groups.of(fit), worst_pair(fit, design)
+    stages = {"Before": "smd_before", "After": "smd"}
+    if isinstance(fit.procedure.balancer, Unweighted):
+        del stages["After"]
+    moments = {stage: _moments(rows, design, groups.shares[stage]) for stage in stages}
+    places = [_places(sd, digits) for sd in moments["Before"][1].max(axis=0)]
+    table = {}
+    for stage, statistic in stages.items():
+        for k, (name, members) in enumerate(zip(groups.names, groups.rows, strict=True)):
+            weights = groups.weights[stage][members]
+            size, even = np.count_nonzero(weights), bool(((weights == 0) | (weights == 1)).all())
+            mean, sd, seen = (values[k] for values in moments[stage])
+            cells = [
+                _spread(mean[j], sd[j], places[j])
+                if row.kind == "continuous"
+                else _count(mean[j], seen[j] * size, digits, whole=even)
+                for j, row in enumerate(rows)
+            ]
+            cells = [cell if any_seen else "" for cell, any_seen in zip(cells, seen, strict=True)]
+            table[stage, name] = [fixed(size, 0), fixed(kish_ess(weights), 1), *cells]
+        title = "SMD" if len(fit.study.arms) == 2 else "Largest |SMD|"
+        table[stage, title] = ["", "", *map(fixed, smd[statistic])]
+    labels = [("n", ""), ("Effective sample size", ""), *map(_label, rows)]
+    return pd.DataFrame(table, pd.MultiIndex.from_tuples(labels, names=["variable", "level"]))
+
+
+def _in_order(covariates: Sequence[Covariate]) -> list[Covariate]:
+    """The count of a variable's missing values follows the variable."""
+    position = {covariate.name: j for j, covariate in enumerate(covariates)}
+    suffix = f"[{MISSING_LEVEL}]"
+    return sorted(
+        covariates, key=lambda c: position.get(c.name.removesuffix(suffix), position[c.name])
+    )
+
+
+def _rows(fit: Fit, covariate: Covariate) -> Iterator[_Row]:
+    name, values = covariate.name, covariate.values
+    if covariate.levels is not None:
+        for code, level in enumerate(covariate.levels):
+            yield _Row(name, level, "binary", values == code)
+        return
+    missing = None
+    if name in map(str, fit.study.frame.columns):
+        gaps = np.isnan(read_covariate(fit.study, name, keep_missing=True).values)
+        missing = gaps if gaps.any() else None
+    if (pair := two_values(values)) is None:
+        yield _Row(name, "", "continuous", values, missing)
+    else:
+        level = "" if pair == (0, 1) else f"{pair[1]:g}"
+        yield _Row(name, level, "binary", values == pair[1], missing)
+
+
+def _design(rows: Sequence[_Row], values: Floats) -> Design:
+    columns = tuple(Column(row.variable, row.variable, row.kind) for row in rows)
+    return Design(values, columns, (), frozenset())
+
+
+def _moments(rows: list[_Row], design: Design, shares: Floats) -> tuple[Floats, Floats, Floats]:
+    """Groups by rows: the mean, the SD, and the share of the group in which it is observed."""
+    mean, variance = shares @ design.values, variances(design, shares)
+    seen = np.ones(mean.shape)
+    for j, row in enumerate(rows):
+        if row.missing is not None:
+            own = shares * ~row.missing
+            seen[:, j] = own.sum(axis=1)
+            own /= np.maximum(seen[:, [j]], 1e-300)
+            mean[:, j] = own @ design.values[:, j]
+            variance[:, j] = variances(_design([row], design.values[:, [j]]), own)[:, 0]
+    return mean, np.sqrt(variance), seen
+
+
+def _spread(mean: float, sd: float, places: int) -> str:
+    return f"{fixed(mean, places)} ({fixed(sd, places)})"
+
+
+def _count(share: float, size: float, digits: int, *, whole: bool) -> str:
+    return f"{fixed(share * size, 0 if whole else digits)} ({fixed(100 * share, digits)})"
+
+
+def _places(sd: float, digits: int) -> int:
+    """More decimals for a variable so small that `digits` would show it as 0.0 (0.0)."""
+    return digits if sd == 0 else max(digits, min(digits - int(np.floor(np.log10(sd))), 12))
+
+
+def _label(row: _Row) -> tuple[str, str]:
+    measure = "mean (SD)" if row.kind == "continuous" else "n (%)"
+    where = "" if row.missing is None else " where observed"
+    return f"{row.variable}, {measure}{where}", row.level

@@ -1,0 +1,90 @@
+"""One pass or fail answer against thresholds of balance."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from balancekit.display.balance import TITLES, check_threshold, distinct_rows, exceeds, severity
+from balancekit.display.render import counted, fixed, html, text_table, wrap
+from balancekit.errors import BalanceError
+from balancekit.fitting import Fit
+
+_SHOWN = 15
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Verdict:
+    """True if every column is within every threshold."""
+
+    thresholds: dict[str, float]
+    failures: pd.DataFrame
+    """A row for each column and statistic that fails: by statistic, and then the worst first."""
+
+    @property
+    def passed(self) -> bool:
+        return self.failures.empty
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.failures.copy()
+
+    def __repr__(self) -> str:
+        table = [] if self.passed else [text_table(self._cells())]
+        return "\n\n".join([wrap(self._lead()), *table])
+
+    def _repr_html_(self) -> str:
+        cells = None if self.passed else self._cells()
+        return html("table.html", lead=self._lead(), cells=cells, notes=[])
+
+    def sentence(self) -> str:
+        phrases = {
+            "smd": "|SMD| at most {0:g}",
+            "smd_target": "|SMD| from the target at most {0:g}",
+            "variance_ratio": "variance ratio between 1/{0:g} and {0:g}",
+            "ks": "KS at most {0:g}",
+        }
+        rules = ", ".join(phrases[name].format(limit) for name, limit in self.thresholds.items())
+        if self.passed:
+            return f"PASS: every column has {rules}."
+        failing = counted(self.failures.index.get_level_values("covariate").nunique(), "column")
+        return f"FAIL in {failing}. Required: {rules}."
+
+    def _lead(self) -> str:
+        cut = " The worst are shown; .failures has all." if len(self.failures) > _SHOWN else ""
+        return self.sentence() + cut
+
+    def _cells(self) -> pd.DataFrame:
+        shown = self.failures
+        if len(shown) > _SHOWN:
+            shown = shown.groupby("statistic").head(_SHOWN // shown["statistic"].nunique())
+        cells = pd.DataFrame(
+            {"Statistic": shown["statistic"].map(TITLES), "Value": shown["value"].map(fixed)}
+        )
+        if "contrast" in shown.index.names:
+            cells = cells.reset_index("contrast").rename(columns={"contrast": "Arms"})
+        return cells
+
+
+def verdict(fit: Fit, smd: float | None, variance_ratio: float | None, ks: float | None) -> Verdict:
+    """Hold the balance table to the thresholds that are not None."""
+    asked = {"smd": smd, "variance_ratio": variance_ratio, "ks": ks}
+    thresholds = {name: limit for name, limit in asked.items() if limit is not None}
+    if not thresholds:
+        raise BalanceError("check() needs a threshold: smd=, variance_ratio= or ks=.")
+    for name, limit in thresholds.items():
+        check_threshold(name, limit, name)
+    return judge(fit, distinct_rows(fit, full=set(thresholds) != {"smd"}), thresholds)
+
+
+def judge(fit: Fit, table: pd.DataFrame, thresholds: dict[str, float]) -> Verdict:
+    """Arms that agree with each other but not with the estimand's population fail too."""
+    if "smd" in thresholds and "smd_target" in table and fit.problem.focal is None:
+        thresholds = dict.fromkeys(("smd", "smd_target"), thresholds["smd"]) | thresholds
+    failures = []
+    for name, limit in thresholds.items():
+        values = table[name][exceeds(name, table[name], limit)]
+        values = values.iloc[(-severity(name, values)).argsort(kind="stable")]
+        failures.append(pd.DataFrame({"statistic": name, "value": values, "threshold": limit}))
+    return Verdict(thresholds, pd.concat(failures))
