@@ -43,7 +43,7 @@ def poly(sample: Sample, x: Any, degree: Any = 1, *, raw: bool = False) -> Float
     x, seen = numbers(x), sample.observed(x)
     degree = _count("degree", degree, 1, len(x))
     if raw:
-        return x[:, None] ** np.arange(1, degree + 1)
+        return np.vander(x, degree + 1, increasing=True)[:, 1:].astype(np.float64)
     _require_distinct(seen, degree + 1)
     # The basis is the same in any units, and in these it loses no digits.
     mean, spread, state = seen.mean(), seen.std(), dict[str, Any]()

@@ -1,4 +1,4 @@
-"""`Category`: a variable with levels. Every other variable is a float64 array with NaN for missing."""
+"""`Category`: a variable with levels. Any other is a float64 array, with NaN where missing."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -54,13 +54,16 @@ class Category:
             codes, values = data.cat.codes.to_numpy(np.intp), tuple(data.cat.categories.tolist())
             found = cls(codes, values, True, bool(data.cat.ordered))
             return found.keep([code for code, value in enumerate(values) if _present(value)])
-        codes, distinct = pd.factorize(data)
-        values = tuple(distinct.tolist())
+        numeric = isinstance(data.dtype, np.dtype) and data.dtype.kind in "biuf"
+        positions, distinct = pd.factorize(data, sort=numeric)
+        codes, values = np.asarray(positions, np.intp), tuple(distinct.tolist())
+        if numeric:
+            return cls(codes, values)
         present = [code for code, value in enumerate(values) if _present(value)]
         present.sort(key=lambda code: label(values[code]))
         with suppress(TypeError, ValueError):
             present = sorted(present, key=lambda code: float(values[code]))
-        return cls(codes, values).keep(present)
+        return cls(codes, values, declared=data.dtype.name.startswith("dictionary")).keep(present)
 
     @cached_property
     def levels(self) -> tuple[str, ...]:

@@ -55,7 +55,8 @@ def days(times: "pd.Series[Any]") -> Floats:
     if times.dtype.kind != "m":
         times = pd.to_datetime(times, utc=True, format="ISO8601").dt.tz_localize(None)
         times = times - np.datetime64(0, "s")
-    return (times / np.timedelta64(1, "D")).to_numpy(np.float64, na_value=np.nan)
+    seconds: Floats = times.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+    return seconds / 86_400
 
 
 def numbers_in(texts: tuple[str, ...]) -> Floats | None:
@@ -107,7 +108,7 @@ def _refuse_near_numbers(category: Category, name: str) -> None:
         )
     if mostly(_DRESSED_NUMBER) or (len(levels) > 20 and mostly(_MEASUREMENT)):
         raise BalanceError(
-            f"{name!r} holds mostly numbers, but also text that is not one: {odd(_NUMBER)}. Correct "
-            "the values, or give read_csv the file's decimal=, thousands= or na_values=. If it is "
-            f"a category, write factor({name})."
+            f"{name!r} holds mostly numbers, but also text that is not one: {odd(_NUMBER)}. "
+            "Correct the values, or give read_csv the file's decimal=, thousands= or na_values=. "
+            f"If it is a category, write factor({name})."
         )

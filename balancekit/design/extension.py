@@ -60,7 +60,7 @@ def _with_products(design: Design, squares: bool, interactions: bool) -> Design:
         ("squares=True", squares * width),
         ("interactions=True", interactions * sides * (sides - 1) // 2),
     ]
-    values = allocate(rows, [("the formula", width), *room])
+    values = allocate(rows, "", [("the formula", width), *room])
     values[:, :width] = design.values
     columns = list(design.columns)
     present = {_key(column.name) for column in columns}

@@ -28,9 +28,9 @@ class Factors:
     """Columns without a single value, which `.` passed over."""
 
     @classmethod
-    def compute(cls, terms: Terms, table: Table, context: Mapping[str, Any]) -> "Factors":
+    def compute(cls, terms: Terms, table: Table, context: Mapping[str, Any] | None) -> "Factors":
         self, named = cls(terms, Scope(table, context)), set(terms.mentioned)
-        for expression in named.difference(terms.factors):
+        for expression in terms.mentioned:
             self.scope.check_names(expression)
         for factor in terms.factors:
             value = self.scope.evaluate(factor)

@@ -24,6 +24,7 @@ _Terms = OrderedSet[Term]
 
 @dataclass(frozen=True)
 class Terms:
+    text: str
     products: tuple[tuple[Expression, ...], ...]
     """Each term's factors. Main effects come first, as in R."""
     mentioned: tuple[Expression, ...]
@@ -89,7 +90,7 @@ def parse_terms(text: str, dot: tuple[str, ...]) -> Terms:
     known = swept | typed
     kept = [term for term in found if not _is_intercept(term, text)]
     products = [tuple(known[factor.expr] for factor in term.factors) for term in kept]
-    return Terms(tuple(sorted(products, key=len)), tuple(typed.values()), tuple(warnings))
+    return Terms(text, tuple(sorted(products, key=len)), tuple(typed.values()), tuple(warnings))
 
 
 def _conditions_braced(text: str) -> str:

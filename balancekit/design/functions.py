@@ -1,5 +1,6 @@
 """The functions that a formula can call, under R's names and with R's arguments."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
@@ -108,6 +109,14 @@ def as_numeric(x: Any) -> Floats:
     return x.spread(np.arange(1, len(x.values) + 1))
 
 
+def rounded(x: Any, digits: int = 0) -> Floats:
+    """The nearer candidate as floats hold them, and in a tie the even one."""
+    x, unit = numbers(x), 10.0**digits
+    steps = np.floor(x * unit)
+    down, up = steps / unit, np.ceil(x * unit) / unit
+    return np.where((x - down < up - x) | ((x - down == up - x) & (steps % 2 == 0)), down, up)
+
+
 def concatenate(*items: Any) -> list[Any]:
     return [one for item in items for one in (item if np.ndim(item) else [item])]
 
@@ -130,12 +139,12 @@ _SAME_IN_NUMPY = "sqrt exp expm1 log2 log10 log1p abs sign floor trunc sin cos t
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _elementwise(getattr(np, name)) for name in _SAME_IN_NUMPY.split()},
     "I": lambda x: x,
-    "log": lambda x, base=np.e: np.log(numbers(x)) / np.log(numbers(base)),
+    "log": lambda x, base=math.e: np.log(numbers(x)) / np.log(numbers(base)),
     "exp10": _elementwise(lambda x: 10**x),
     "ceiling": _elementwise(np.ceil),
     "plogis": _elementwise(lambda x: 1 / (1 + np.exp(-x))),
     "qlogis": _elementwise(lambda p: np.log(p / (1 - p))),
-    "round": lambda x, digits=0: np.round(numbers(x), int(digits)),
+    "round": rounded,
     "pmin": lambda *xs: reduce(np.minimum, map(numbers, xs)),
     "pmax": lambda *xs: reduce(np.maximum, map(numbers, xs)),
     "is.na": lambda x: is_missing(x).astype(np.float64),

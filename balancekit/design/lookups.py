@@ -49,7 +49,7 @@ def read_outcome(
 ) -> Outcome:
     whole = Table.of_study(study)
     table, found = whole.without_target(), find_expression(expression, whole.data)
-    scope, name = Scope(table, context or {}), found.text
+    scope, name = Scope(table, context), found.text
     scope.check_names(found)
     kind = found.column and table.data.series(name).dtype.kind
     if kind is None or kind in "biufmM":
@@ -63,8 +63,7 @@ def read_outcome(
         raise BalanceError(f"The outcome {name!r} must be one column, without infinite values.")
     if event is None and ((value == 0) | (value == 1) | np.isnan(value)).all():
         event = "1"
-    read = scope.read or {name: value}
-    if message := " ".join(doubt for item in read.items() for doubt in doubts(*item)):
+    if message := " ".join(doubts(scope.read or {name: value}, scope.recoded)):
         warn(message)
     values = np.full(len(whole.rows), np.nan)
     values[whole.own] = value
@@ -108,7 +107,7 @@ def read_covariate(study: Study, name: str, *, keep_missing: bool = False) -> Co
     table = Table.of_study(study)
     if own and (own.levels or not keep_missing or name not in table.data.names):
         return own
-    value = Scope(table, {}).evaluate(find_expression(name, table.data))
+    value = Scope(table, None).evaluate(find_expression(name, table.data))
     if isinstance(value, Category):
         return value.covariate(name)
     if value.ndim > 1:
@@ -130,11 +129,11 @@ def design_of(
         raise BalanceError(f'Terms are text, such as "age + race", not a {type(text).__name__}.')
     if text in table.data.names:
         column = Expression.of_column(text)
-        terms = Terms(((column,),), (column,))
+        terms = Terms(text, ((column,),), (column,))
     else:
         terms = parse_terms(text.strip().removeprefix("~"), dot)
-    factors = Factors.compute(terms, table, context or {})
-    new = [item for item in factors.scope.read.items() if item[0] not in study.design.variables]
-    if cautions := [*terms.warnings, *(doubt for item in new for doubt in doubts(*item))]:
+    factors = Factors.compute(terms, table, context)
+    settled = study.design.variables | factors.scope.recoded
+    if cautions := [*terms.warnings, *doubts(factors.scope.read, settled)]:
         warn(" ".join(cautions))
     return build_design(factors)

@@ -8,9 +8,10 @@ from itertools import product
 import numpy as np
 
 from balancekit.arrays import Bools, Floats, require_memory
-from balancekit.design.categories import Category
+from balancekit.design.categories import Category, Variable
 from balancekit.design.factors import Factors, two_valued, with_median
 from balancekit.design.syntax import Expression
+from balancekit.design.table import Table
 from balancekit.errors import BalanceError
 from balancekit.study import Column, Covariate, Design
 
@@ -34,41 +35,36 @@ def build_design(factors: Factors) -> Design:
     sources = [":".join(name for name, _ in term) for term in terms]
     widths = [1 if _is_pair(term) else math.prod(_width(v) for _, v in term) for term in terms]
     indicators = factors.indicators()
-    values = allocate(len(table.rows), [*zip(sources, widths, strict=True), ("", len(indicators))])
+    room = [*zip(sources, widths, strict=True), *((name, 1) for name in indicators)]
+    values = allocate(len(table.rows), factors.terms.text, room)
     columns: list[Column] = []
-    for term, source in zip(terms, sources, strict=True):
-        columns += _write_term(term, source, values[:, len(columns) :])
-    flags = []
+    alone: dict[str | None, Floats | Covariate] = {}
+    for typed, term, source in zip(factors.terms.products, terms, sources, strict=True):
+        out = values[:, len(columns) :]
+        columns += _write_term(term, source, out)
+        if len(term) == 1:
+            alone[typed[0].column] = term[0][1] if isinstance(term[0][1], Covariate) else out[:, 0]
+    read = factors.scope.read
+    covariates = [_covariate(name, alone.get(name, read[name]), table) for name in read]
     for name, (factor, missing) in indicators.items():
         values[:, len(columns)] = missing
-        flags.append(Covariate(name, values[:, len(columns)]))
+        covariates.append(Covariate(name, values[:, len(columns)]))
         columns.append(Column(name, factor.text, "binary"))
-
-    covariates = []
-    for name, variable in factors.scope.read.items():
-        own = filled.get(Expression.of_column(name))
-        if isinstance(variable, Category):
-            covariates.append(own if isinstance(own, Covariate) else variable.covariate(name))
-        else:
-            covariates.append(
-                Covariate(
-                    name, own if isinstance(own, np.ndarray) else with_median(variable, table)
-                )
-            )
-    return Design(
-        values, uniquely_named(columns), (*covariates, *flags), frozenset(factors.scope.read)
-    )
+    return Design(values, uniquely_named(columns), tuple(covariates), frozenset(read))
 
 
-def allocate(rows: int, widths: Sequence[tuple[str, int]]) -> Floats:
+def allocate(rows: int, whole: str, widths: Sequence[tuple[str, int]]) -> Floats:
     """Room for terms of these widths, if there is also room to standardise and solve them."""
     total = sum(width for _, width in widths)
-    source, widest = max(widths, key=lambda term: term[1])
+    source, widest = max(widths, key=lambda term: term[1], default=(whole, 0))
+    if 10 * widest < total:
+        cause = f"{whole!r} expands to {len(widths):,} terms"
+    else:
+        cause = f"The term {source!r} makes {widest:,} of them"
     require_memory(
         (3 * rows + 60) * total,  # a column's name and record cost about as much as 60 values
-        f"A design of {rows:,} rows by {total:,} columns",
-        f"Of its {len(widths):,} terms the widest is {source!r}, with {widest:,} columns. "
-        "Drop terms, or merge levels.",
+        f"A design of {rows:,} rows and {total:,} columns",
+        f"{cause}. Drop terms, or merge levels.",
     )
     return np.empty((rows, total), order="F")
 
@@ -101,6 +97,12 @@ def uniquely_named(columns: Iterable[Column]) -> tuple[Column, ...]:
     )
 
 
+def _covariate(name: str, value: Variable | Covariate, table: Table) -> Covariate:
+    if isinstance(value, np.ndarray):
+        return Covariate(name, with_median(value, table))
+    return value.covariate(name) if isinstance(value, Category) else value
+
+
 def _write_term(term: list[_Factor], source: str, out: Floats) -> Iterator[Column]:
     name, first = term[0]
     if len(term) == 1 and isinstance(first, Covariate):
@@ -110,8 +112,8 @@ def _write_term(term: list[_Factor], source: str, out: Floats) -> Iterator[Colum
             yield Column(names[code], source, "level", names[0] if pair else None)
         return
     # A product has every level, even of two, or it would depend on which one is the reference.
-    for j, parts in enumerate(product(*(_parts(*factor) for factor in term))):
-        names, values = map(list, zip(*parts, strict=True))
+    for j, parts in enumerate(product(*(_parts(*factor) for factor in reversed(term)))):
+        names, values = map(list, zip(*reversed(parts), strict=True))  # the first varies fastest
         yield write_product(out[:, j], ":".join(names), source, values)
 
 

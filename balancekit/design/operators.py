@@ -36,8 +36,8 @@ def numbers(value: Any) -> Floats:
     """A value that has to be numeric. Text counts if it spells a number or a date."""
     if isinstance(value, Category):
         raise BalanceError(
-            f"It needs numbers, but is given a category with the levels {listing(value.levels, 4)}. "
-            "Compare it with a level, as in x == 'a'."
+            f"It needs numbers, but is given the labels {listing(value.levels, 4)}. "
+            f"Compare the column with one of them, as in x == {value.levels[0]!r}."
         )
     if isinstance(value, list):
         return np.array([numbers(item) for item in value], dtype=np.float64)

@@ -1,7 +1,6 @@
 """`read_study`: which rows take part, with their arms, sampling weights and design."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -9,11 +8,10 @@ import numpy as np
 
 from balancekit.arrays import Bools, Floats
 from balancekit.design.categories import Category, is_missing
-from balancekit.design.columns import read_column
+from balancekit.design.columns import numbers_in, read_column
 from balancekit.design.evaluation import Scope
 from balancekit.design.factors import Factors, tally
 from balancekit.design.formula import parse_terms, split_formula
-from balancekit.design.functions import as_numeric
 from balancekit.design.lookups import find_expression
 from balancekit.design.matrix import build_design
 from balancekit.design.suspects import doubts
@@ -41,7 +39,7 @@ def read_study(
     """Read the arguments of `balance`. `context` holds the caller's names, and is not kept."""
     if not isinstance(formula, str):
         raise BalanceError(
-            f'The formula comes first, as text such as "treat ~ age", not a {type(formula).__name__}.'
+            f'The formula comes first, as text like "t ~ x", not a {type(formula).__name__}.'
         )
     if not isinstance(missing, str) or missing not in _POLICIES:
         raise unknown("missing= policy", missing, _POLICIES)
@@ -151,10 +149,9 @@ def _weights_in(source: Source, name: str, taking_part: Bools) -> Floats:
     weights = read_column(source.series(name), name)
     title = f"The {source.title}'s sampling weights, {name!r},"
     if isinstance(weights, Category):
-        try:
-            weights = as_numeric(replace(weights, declared=False))
-        except BalanceError:
-            raise BalanceError(f"{title} are not numbers: {listing(weights.levels, 4)}.") from None  # type: ignore[union-attr]
+        if (spelt := numbers_in(weights.levels)) is None:
+            raise BalanceError(f"{title} are not numbers: {listing(weights.levels, 4)}.")
+        weights = weights.spread(spelt)
     used = weights[taking_part]
     faults = {"missing": np.isnan(used), "negative": used < 0, "infinite": np.isinf(used)}
     if counts := _counts(faults, slice(None)):
@@ -169,8 +166,8 @@ def _incomplete(factors: Factors, policy: str) -> Bools:
     counts = {factors.subject(f): int(missing.sum()) for f, missing in factors.missing.items()}
     if policy == "raise":
         raise BalanceError(
-            f'Covariates have missing values: {tally(counts)}. Fill them in, or pass missing="indicator" '
-            'to keep those rows or missing="drop" to leave them out.'
+            f"Covariates have missing values: {tally(counts)}. Fill them in, or pass "
+            'missing="indicator" to keep those rows or missing="drop" to leave them out.'
         )
     incomplete: Bools = reduce(np.logical_or, factors.missing.values())
     table = factors.scope.table
@@ -197,8 +194,8 @@ def _left_out(left_out: Mapping[str, int], rows: int) -> list[str]:
 
 
 def _cautions(factors: Factors, left: Scope) -> list[str]:
-    read = left.read | factors.scope.read
-    return [*factors.terms.warnings, *(doubt for item in read.items() for doubt in doubts(*item))]
+    right = factors.scope
+    return [*factors.terms.warnings, *doubts(left.read | right.read, left.recoded | right.recoded)]
 
 
 def _borrowed(*scopes: Scope) -> list[str]:

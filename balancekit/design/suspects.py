@@ -1,6 +1,7 @@
 """Columns that read without fault, but are probably not what the user thinks they are."""
 
 import re
+from collections.abc import Container, Mapping
 
 import numpy as np
 
@@ -9,16 +10,17 @@ from balancekit.design.categories import Category, Variable, folded
 from balancekit.design.columns import MISSING_MARK
 from balancekit.errors import BalanceError, listing
 
+_KEY_NAME = re.compile(r".+[_. ]id", re.I)
 _ID_NAME = re.compile(
     r"(?!.*(paid|fluid|liquid|lipid|acid|oid)$).*id|id[_. ].*|unnamed: \d+|index|seqn|mrn", re.I
 )
-_CODES = {sign * (10.0**digits - 1) for sign in (1, -1) for digits in range(2, 10)} | {-9.0}
+_CODES = {sign * (10.0**digits - 1) for sign in (1, -1) for digits in range(1, 10)}
 
 
 def refuse_identifier(name: str, variable: Variable, swept: bool) -> None:
     """`swept` says that the column came in through `.`, and was not asked for by name."""
     spelt = name if name.isidentifier() else f"`{name}`"
-    leave_out = f"Leave it out, as in `. - {spelt}`" if swept else "Leave it out"
+    leave_out = f'Leave it out with ". - {spelt}"' if swept else "Leave it out"
     if isinstance(variable, Category):
         counts = variable.counts
         levels, rows = np.count_nonzero(counts), counts.sum()
@@ -31,22 +33,30 @@ def refuse_identifier(name: str, variable: Variable, swept: bool) -> None:
     elif swept and _numbers_rows(name, variable):
         raise BalanceError(
             f"{name!r} looks like an ID or a row number, and `.` has taken it as a covariate. "
-            f"{leave_out}; or, to balance on it, name it: `. + {spelt}`."
+            f'{leave_out}; or, to balance on it, name it: ". + {spelt}".'
         )
 
 
 def _numbers_rows(name: str, values: Floats) -> bool:
-    head = values[:30]
-    if len(head) < 10 or (head % 1 > 0).any() or len(set(head.tolist())) < 3:
+    """Whole numbers that run 1, 2, 3, … in some order, or that are named as IDs are."""
+    head, named = values[:30], _ID_NAME.fullmatch(name.strip())
+    if (head % 1 > 0).any() or not (named or len(set(head.tolist())) == 30):
         return False
     values = values[~np.isnan(values)]
-    if _ID_NAME.fullmatch(name.strip()):
-        return len(np.unique(values)) > max(10, len(values) / 20)
-    return len(values) >= 30 and np.ptp(values) == len(values) - 1 == len(np.unique(values)) - 1
+    if (values % 1).any():
+        return False
+    if named:
+        least = 2 if _KEY_NAME.fullmatch(name.strip()) else max(10, len(values) / 2)
+        return len(np.unique(values)) > least
+    return bool(np.ptp(values) + 1 == len(values) == len(np.unique(values)))
 
 
-def doubts(name: str, variable: Variable) -> list[str]:
+def doubts(read: Mapping[str, Variable], settled: Container[str] = ()) -> list[str]:
     """Sentences on values that a file's reader may have misread."""
+    return [doubt for name in read if name not in settled for doubt in _doubts(name, read[name])]
+
+
+def _doubts(name: str, variable: Variable) -> list[str]:
     if isinstance(variable, Category):
         marks = [level for level in variable.used().levels if MISSING_MARK.fullmatch(folded(level))]
         if not marks or variable.declared or "+" in variable.levels:
@@ -75,7 +85,8 @@ def _stands_apart(code: float, values: Floats) -> bool:
     if not others.size or not np.ptp(others):
         return False
     other_sign = code < -9 and others.min() >= 0
-    return bool(other_sign or np.abs(others - code).min() > np.ptp(others))
+    margin = 3 if abs(code) == 9 else 1  # a 9 is often just a large count
+    return bool(other_sign or np.abs(others - code).min() > margin * np.ptp(others))
 
 
 def _dotted_thousands(values: Floats) -> float | None:

@@ -56,7 +56,9 @@ class Source:
     def unknown(self, name: str) -> BalanceError:
         what = "column" if self.title == "data" else f"{self.title} column"
         message, names = str(unknown(what, name, self.names)), list(self.names)
-        if any(name in re.split(r"[\s\"]*[;\t|,][\s\"]*", joined) for joined in names):
+        if name in self.frame.index.names:
+            message += " It is in the index: call reset_index() first."
+        elif any(name in re.split(r"[\s\"]*[;\t|,][\s\"]*", joined) for joined in names):
             message += " Several names are joined in one: give read_csv the file's separator, sep=."
         elif len(names) == 1 or 2 * sum(known.startswith("Unnamed: ") for known in names) >= len(
             names
@@ -112,6 +114,15 @@ class Table:
     def labels(self, name: str) -> Category:
         """The data's values as they are spelt, over all of its rows."""
         return read_levels(self.data.series(name), name)
+
+    def as_given(self, name: str) -> "pd.Series[Any]":
+        parts = [source.series(name) for source in (self.data, self.target) if source]
+        return pd.concat(parts).take(self.rows)
+
+    @property
+    def index(self) -> "pd.Index[Any]":
+        """The rows' labels; with a target, whose labels would clash, their positions."""
+        return pd.Index(self.rows) if self.target else self.data.frame.index[self.rows]
 
     def check_levels(self, category: Category, name: str) -> None:
         """No weights can reach a level that the target has and the data lacks."""

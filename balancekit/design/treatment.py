@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from balancekit.design.categories import Category, folded, label, plain
+from balancekit.design.categories import Category, folded, plain
 from balancekit.design.columns import MISSING_WORD, interpret
 from balancekit.design.evaluation import Scope
 from balancekit.design.syntax import Expression
@@ -18,6 +18,7 @@ _CONTROL_AND_TREATED = (
     ("false", "true"),
     ("control", "treated"),
 )
+_YES_AND_NO = {"0", "1", "n", "y", "no", "yes", "f", "t", "false", "true"}
 
 
 def read_treatment(expression: Expression, scope: Scope) -> Category:
@@ -90,7 +91,12 @@ def _check_arms(arms: Category, name: str) -> None:
         if marks := [value for value in values if MISSING_WORD.fullmatch(folded(value))]:
             raise BalanceError(
                 f"The treatment {name!r} has the value {listing(marks)}, which looks like a mark "
-                f"for a missing one. Replace it with NaN; or, if it is an arm, write factor({name})."
+                f"for a missing one. Make it NaN; or, if it is an arm, write factor({name})."
+            )
+        if set(map(folded, values)) <= _YES_AND_NO:
+            raise BalanceError(
+                f"The treatment {name!r} spells yes and no in several ways: {listing(values)}. "
+                "Use one pair."
             )
     if lone := [value for value, count in zip(values, counts, strict=True) if count < 2]:
         raise BalanceError(
@@ -106,7 +112,9 @@ def _code_of(treated: object, arms: Category, name: str) -> int:
             "on the left of the formula."
         )
     for code, value in enumerate(arms.values):
-        if folded(value) == folded(treated) or (label(treated) != "<NA>" and value == treated):
+        if folded(value) == folded(treated) or (
+            isinstance(treated, int | np.number | np.bool_) and value == treated
+        ):
             return code
     error = unknown("treated= value", treated, arms.values)
     raise BalanceError(f"{error} The arms of {name!r} are {listing(arms.values)}.")
@@ -114,6 +122,6 @@ def _code_of(treated: object, arms: Category, name: str) -> int:
 
 def _continuous(name: str) -> BalanceError:
     return BalanceError(
-        f"The treatment {name!r} looks continuous, and balancekit compares arms. Form them, as with "
-        f"I({name} > 0) or cut({name}, 3); or, if each value is an arm, write factor({name})."
+        f"The treatment {name!r} looks continuous, and balancekit compares arms. Form them, as "
+        f"with I({name} > 0) or cut({name}, 3); or, if each value is an arm, write factor({name})."
     )
