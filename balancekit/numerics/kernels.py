@@ -48,7 +48,7 @@ def build_kernel(
     `rank` overrides the choice between an exact kernel and an approximation: it is the most
     features to use, and from the number of rows up it asks for the exact kernel.
     """
-    _check(kernel, gamma, degree, rank)
+    check_kernel(kernel, gamma, degree, rank)
     X = problem.X
     if kernel == "linear":
         return Kernel(Features(np.ascontiguousarray(X)))
@@ -107,7 +107,7 @@ def kernel_of(problem: Problem, X: Floats, function: pairwise.Pairwise, rank: in
     return Kernel(Features(features), info, (note,), missed)
 
 
-def _check(kernel: object, gamma: float | None, degree: int | None, rank: int | None) -> None:
+def check_kernel(kernel: object, gamma: float | None, degree: int | None, rank: int | None) -> None:
     if not callable(kernel) and kernel not in KERNELS:
         raise unknown("kernel", kernel, KERNELS)
     for name, value, owner in (("gamma", gamma, "rbf"), ("degree", degree, "poly")):

@@ -1,0 +1,115 @@
+"""Kernel optimal matching, kernel covariate balancing and energy balancing."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import balancekit as bk
+
+_ESTIMANDS = ("ATE", "ATT", "ATC")
+_SUPPORTS = ("sample_weight", "multi_arm", "target")
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelOptimalMatching:
+    """Kernel optimal matching: the least worst-case error over a kernel's functions."""
+
+    kernel: str | Callable[..., Any] | None = None
+    """By default RBF; or linear, if an outcome is given and shows no sign of curvature."""
+    ridge: float | None = None
+    """The price of uneven weights. By default tuned: on the outcome, if there is one."""
+    gamma: float | None = None
+    degree: int | None = None
+    rank: int | None = None
+    """The rank of the kernel's approximation. From the number of rows up, the kernel is exact."""
+
+    name = "kom"
+    estimands = _ESTIMANDS
+    supports = (*_SUPPORTS, "outcome")
+    citation = (
+        "Kallus, N. (2020). Generalized optimal matching methods for causal inference. "
+        "Journal of Machine Learning Research, 21(62), 1–54."
+    )
+
+    def __post_init__(self) -> None:
+        _check_kernel(self.kernel, self.gamma, self.degree, self.rank)
+        _check_ridge(self.ridge)
+
+    def solve(self, problem: bk.Problem) -> bk.Solution:
+        from balancekit_kom.matching import Matching
+        from balancekit_kom.tuning import choose_kernel, tune
+
+        matching = Matching(problem, self.kernel or "rbf", self.gamma, self.degree, self.rank)
+        if self.ridge is not None or problem.outcome is None:
+            return matching.solve(self.ridge)
+        if self.kernel is None and self.gamma is None:
+            return choose_kernel(matching)
+        return tune(matching)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelCovariateBalancing:
+    """Kernel covariate balancing: the least worst-case imbalance over smooth functions."""
+
+    gamma: float | None = None
+    rank: int | None = None
+
+    name = "kcb"
+    estimands = _ESTIMANDS
+    supports = _SUPPORTS
+    citation = (
+        "Wong, R. K. W. and Chan, K. C. G. (2018). Kernel-based covariate functional balancing "
+        "for observational studies. Biometrika, 105(1), 199–213."
+    )
+
+    def __post_init__(self) -> None:
+        _check_kernel("rbf", self.gamma, None, self.rank)
+
+    def solve(self, problem: bk.Problem) -> bk.Solution:
+        from balancekit_kom.functional import balance_functions
+
+        return balance_functions(problem, self.gamma, self.rank)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnergyBalancing:
+    """Energy balancing: the least energy distance from each arm to the target."""
+
+    ridge: float = 0.0
+    rank: int | None = None
+
+    name = "energy"
+    estimands = _ESTIMANDS
+    supports = _SUPPORTS
+    citation = (
+        "Huling, J. D. and Mak, S. (2024). Energy balancing of covariate distributions. "
+        "Journal of Causal Inference, 12(1)."
+    )
+
+    def __post_init__(self) -> None:
+        _check_kernel("distance", None, None, self.rank)
+        _check_ridge(self.ridge)
+
+    def solve(self, problem: bk.Problem) -> bk.Solution:
+        from balancekit_kom.matching import Matching
+
+        return Matching(problem, "distance", rank=self.rank).solve(self.ridge)
+
+
+def _check_kernel(
+    kernel: object, gamma: float | None, degree: int | None, rank: int | None
+) -> None:
+    from balancekit.numerics.kernels import check_kernel
+
+    check_kernel("rbf" if kernel is None else kernel, gamma, degree, rank)
+
+
+def _check_ridge(ridge: float | None) -> None:
+    if ridge is not None and (isinstance(ridge, bool) or not 0 <= ridge < math.inf):
+        raise bk.BalanceError(f"ridge= takes a finite number that is not negative, not {ridge!r}.")
+
+
+@bk.hookimpl
+def balancekit_balancers() -> list[type]:
+    return [KernelOptimalMatching, KernelCovariateBalancing, EnergyBalancing]

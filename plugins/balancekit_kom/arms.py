@@ -1,0 +1,106 @@
+"""Moving one arm onto the target in a kernel's geometry."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+import balancekit as bk
+from balancekit.numerics import Floats, Ints
+from balancekit.numerics.box_qp import BoxQP, solve_box_qp
+from balancekit.numerics.gram import Gram
+from balancekit.numerics.kernels import Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """An arm's distinct rows. Each is one variable, whose weight its copies share."""
+
+    code: int
+    rows: Ints
+    """One row of the problem for each cell."""
+    members: Ints
+    """The cell of each of the arm's rows."""
+    size: Floats
+    """Each cell's sampling weight."""
+    target: Floats
+    """Each cell's own part of the target."""
+
+    @classmethod
+    def of(cls, problem: bk.Problem) -> list[Self]:
+        """The arms that have to move: all but the one that is itself the target."""
+        found = []
+        for code, rows in enumerate(problem.arm_rows):
+            if code != problem.focal:
+                codes = problem.duplicates[rows]
+                members = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+                size = np.bincount(members, problem.sample_weight[rows])
+                distinct = np.empty(len(size), np.intp)
+                distinct[members] = rows
+                target = np.bincount(members, target_of(problem)[rows])
+                found.append(cls(code, distinct, members, size, target))
+        return found
+
+    def unseen(self, problem: bk.Problem, kernel: Kernel) -> tuple[Floats, float]:
+        """What a low-rank kernel misses, taken as independent between cells.
+
+        It adds Σ missed·(x − target)² over these cells, and a constant from the other arms.
+        """
+        if kernel.missed is None:
+            return np.zeros(len(self.rows)), 0.0
+        others = target_of(problem) * (problem.arm != self.code)
+        by_cell = np.bincount(problem.duplicates, others)[problem.duplicates]
+        return kernel.missed[self.rows], float(kernel.missed @ (others * by_cell))
+
+
+def target_of(problem: bk.Problem) -> Floats:
+    assert problem.target is not None  # every estimand of these methods has one
+    return problem.target
+
+
+def spread(problem: bk.Problem, solved: Iterable[tuple[Cells, Floats]]) -> Floats:
+    """From the cells' weights to the rows'. The arm that is the target keeps its own."""
+    weights = problem.sample_weight.copy()
+    for cells, x in solved:
+        weights[problem.arm_rows[cells.code]] *= (x / cells.size)[cells.members]
+    return weights
+
+
+def by_arm(
+    problem: bk.Problem, arms: Iterable[Cells], values: Iterable[float]
+) -> dict[object, float]:
+    return {problem.arm_labels[c.code]: float(v) for c, v in zip(arms, values, strict=True)}
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """An arm's weights by cell, which sum to 1."""
+
+    x: Floats
+    mmd: float
+    violation: float
+
+
+class Arm:
+    """One arm's quadratic program, for any ridge. Each solve starts from the last."""
+
+    def __init__(self, problem: bk.Problem, kernel: Kernel, cells: Cells) -> None:
+        self.cells = cells
+        self.gram: Gram = kernel.gram.toward(cells.rows, target_of(problem))
+        self.missed, self.floor = cells.unseen(problem, kernel)
+        self.start: Floats | None = None
+        self.matches: dict[float, Match] = {}
+
+    def match(self, ridge: float) -> Match:
+        if ridge not in self.matches:
+            self.matches = {ridge: self._solve(ridge)}
+        return self.matches[ridge]
+
+    def _solve(self, ridge: float) -> Match:
+        size, target, missed = self.cells.size, self.cells.target, self.missed
+        qp = BoxQP(self.gram, 1.0, 0.0, np.inf, missed * target, ridge / size + missed, size)
+        x, _, violation = solve_box_qp(qp, self.start)
+        self.start = x
+        square = self.gram.norm(x) ** 2 + missed @ np.square(x - target) + self.floor
+        return Match(x, float(np.sqrt(square)), float(violation))

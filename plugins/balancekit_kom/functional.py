@@ -1,0 +1,147 @@
+"""Wong and Chan's kernel covariate balancing, by a few quadratic programs.
+
+With K = PDPᵀ, x = w/N, e = x − target and z = √N·Pᵀe, the method minimises the largest eigenvalue
+of zzᵀ − Nλ₁D⁻¹, plus λ₂NΣx², over x ≥ target. That eigenvalue has the floor −Nλ₁/d₁. It is there,
+and its imbalance term z₁² is zero, if and only if
+
+    z₁ = 0   and   eᵀMe ≤ λ₁,   where M has the eigenvalues d/(1 − d/d₁) on K's other vectors.
+
+Tuning raises λ₁ until the imbalance term stops falling, so it ends on the floor. The optimum there
+minimises eᵀMe + ridge·Σx² subject to z₁ = 0, at the ridge that makes eᵀMe = λ₁. With f the
+gradient of that program's first term and constraint, the floor is optimal if ridge ≥ Σf²·λ₂/λ₁.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import inv
+from scipy.optimize import brentq
+from scipy.sparse.linalg import eigsh
+
+import balancekit as bk
+from balancekit.numerics import Floats
+from balancekit.numerics.box_qp import BoxQP, solve_box_qp
+from balancekit.numerics.gram import Dense, Features, Gram
+from balancekit.numerics.kernels import Kernel, build_kernel
+from balancekit_kom.arms import Cells, by_arm, spread, target_of
+
+GRID = np.logspace(-8, 0, 161)
+"""The values of λ₁."""
+_VARIANCE_PRICE = 0.01
+"""λ₂/λ₁."""
+_RIDGES = 1e-10, 1e4
+
+
+def balance_functions(problem: bk.Problem, gamma: float | None, rank: int | None) -> bk.Solution:
+    kernel, arms, points = (
+        build_kernel(problem, "rbf", gamma=gamma, rank=rank),
+        Cells.of(problem),
+        [],
+    )
+    with problem.progress("Balancing", len(arms) + 1) as bar:
+        leading, rest = _split(kernel.gram, problem.sample_weight)
+        for cells in arms:
+            bar.update()
+            points.append(_Path(problem, kernel, cells, leading, rest).tuned())
+    return bk.Solution(
+        spread(problem, zip(arms, (point.x for point in points), strict=True)),
+        info={
+            **kernel.info,
+            "lambda1": by_arm(problem, arms, (point.lam for point in points)),
+            "lambda2": by_arm(problem, arms, (point.lam * _VARIANCE_PRICE for point in points)),
+            "kkt_violation": max(point.violation for point in points),
+        },
+        notes=kernel.notes,
+    )
+
+
+def _split(gram: Gram, weights: Floats) -> tuple[Floats, Gram]:
+    """The kernel's leading eigenfunction under the sampling weights, and M. Overwrites `gram`."""
+    root, matrix = np.sqrt(weights), gram.matrix
+    matrix *= root[:, None]
+    tied = 1 + 1e-8  # keeps M finite where the two largest eigenvalues are equal
+    if isinstance(gram, Features):
+        values, vectors = np.linalg.eigh(matrix.T @ matrix)
+        matrix /= root[:, None]
+        leading = matrix @ vectors[:, -1] / np.sqrt(values[-1])
+        stretch = vectors[:, :-1] / np.sqrt(1 - values[:-1] / (tied * values[-1]))
+        return np.abs(leading), Features(matrix @ stretch)
+    matrix *= root
+    [top], vector = eigsh(matrix, 1, which="LA", v0=root)
+    matrix /= -tied * top
+    matrix += (vector / tied) * vector.T
+    matrix.flat[:: len(matrix) + 1] += 1.0
+    matrix = np.ascontiguousarray(inv(matrix.T, overwrite_a=True, assume_a="pos").T)
+    matrix.flat[:: len(matrix) + 1] -= 1.0
+    matrix *= tied * top / root
+    matrix /= root[:, None]
+    return np.abs(vector[:, 0]) / root, Dense(matrix)
+
+
+class _Point(NamedTuple):
+    x: Floats
+    lam: float
+    least_ridge: float
+    """Below this ridge, leaving the floor would pay."""
+    violation: float
+
+
+class _Path:
+    """One arm's optima on the floor, by ridge."""
+
+    def __init__(
+        self, problem: bk.Problem, kernel: Kernel, cells: Cells, leading: Floats, rest: Gram
+    ) -> None:
+        self.problem, self.cells, self.rest = problem, cells, rest
+        self.missed, self.floor = cells.unseen(problem, kernel)
+        # In the variables leading·x, z₁ = 0 fixes their sum. Far outliers would divide by zero.
+        self.leading = np.maximum(leading, 1e-4 * leading.mean())
+        self.unit = self.leading[cells.rows] / (self.leading @ target_of(problem))
+        self.gram = rest.take(cells.rows)
+        matrix = self.gram.matrix
+        matrix /= self.unit[:, None]
+        if isinstance(rest, Dense):
+            matrix /= self.unit
+        self.pull = rest.dot(target_of(problem))[cells.rows] + self.missed * cells.target
+        self.points: dict[float, _Point] = {}
+
+    def at(self, log_ridge: float) -> _Point:
+        if log_ridge not in self.points:
+            self.points[log_ridge] = self._solve(log_ridge)
+        return self.points[log_ridge]
+
+    def _solve(self, log_ridge: float) -> _Point:
+        cells, unit, target = self.cells, self.unit, target_of(self.problem)
+        ridge = (np.exp(log_ridge) / cells.size + self.missed) / unit**2
+        size = cells.size * unit**2
+        qp = BoxQP(self.gram, 1.0, cells.target * unit, np.inf, self.pull / unit, ridge, size)
+        nearest = min(self.points, key=lambda other: abs(other - log_ridge), default=None)
+        start = None if nearest is None else self.points[nearest].x * unit
+        scaled, offset, violation = solve_box_qp(qp, start)
+        x = scaled / unit
+        gap = np.bincount(cells.rows, x, len(target)) - target
+        f = self.rest.dot(gap)
+        lam = gap @ f + self.missed @ np.square(x - cells.target) + self.floor
+        f += offset * self.leading / (self.leading @ target)
+        least = _VARIANCE_PRICE * self.problem.sample_weight @ np.square(f)
+        return _Point(x, float(lam), max(float(least), _RIDGES[0]), float(violation))
+
+    def tuned(self) -> _Point:
+        """The optimum at the first λ₁ of the grid whose eigenvalue is on the floor."""
+        low, last = float(np.log(0.1)), np.inf
+        for _ in range(50):
+            point = self.at(low)
+            index = min(int(np.searchsorted(GRID, point.lam)), len(GRID) - 1)
+            # A valid point settles the matter once λ₁ falls too slowly to pass another value.
+            settled = index == 0 or last - point.lam < point.lam - GRID[index - 1]
+            slack = low - np.log(point.least_ridge)
+            if abs(slack) < 0.01 or (slack > 0 and settled):
+                break
+            last, low = point.lam, low - min(slack, np.log(10))
+        lam, high = GRID[index], low
+        while self.at(high).lam < lam and high < np.log(_RIDGES[1]):
+            low, high = high, min((r for r in self.points if r > high), default=high + np.log(10))
+        if low == high or self.at(high).lam < lam:
+            return self.at(high)
+        root = brentq(lambda r: np.log(max(self.at(r).lam / lam, 1e-9)), low, high, xtol=1e-6)
+        return self.at(root)._replace(lam=float(lam))
