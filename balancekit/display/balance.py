@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -54,9 +54,10 @@ def exceeds(statistic: str, values: "pd.Series[float]", threshold: float) -> "pd
     return severity(statistic, values) > severity(statistic, pd.Series([threshold]))[0] + 1e-9
 
 
-def check_threshold(statistic: str, threshold: object, option: str) -> None:
+def check_threshold(statistic: str, threshold: Any, option: str) -> None:
     least = 1 if statistic == "variance_ratio" else 0
-    if isinstance(threshold, bool) or not isinstance(threshold, Real) or not threshold >= least:
+    number = isinstance(threshold, Real) and not isinstance(threshold, bool)
+    if not (number and threshold >= least):
         raise BalanceError(
             f"{option}= takes a number of at least {least}, such as {USUAL[statistic]:g}, "
             f"not {threshold!r}."

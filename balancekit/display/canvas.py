@@ -34,9 +34,9 @@ def axes(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
     return ax
 
 
-def marks(series: int) -> dict[str, Any]:
+def marks(series: int, **style: Any) -> dict[str, Any]:
     marker = _MARKERS[series % len(_MARKERS)]
-    return {"color": _COLOURS[series % len(_COLOURS)], "marker": marker, "linestyle": "none"}
+    return stroke(series) | {"marker": marker, "linestyle": "none"} | style
 
 
 def stroke(series: int) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def name_rows(ax: Axes, positions: Sequence[float], names: Sequence[object]) -> 
 
 
 def annotate(ax: Axes, text: str, at: tuple[float, float], **style: Any) -> None:
-    defaults = {"xytext": (4, 4), "textcoords": "offset points", "fontsize": 8}
+    defaults: dict[str, Any] = {"xytext": (4, 4), "textcoords": "offset points", "fontsize": 8}
     ax.annotate(shorten(text, 60), at, **(defaults | _LITERAL | style))
 
 

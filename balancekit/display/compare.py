@@ -13,6 +13,7 @@ from balancekit.display.balance import counts, worst_pair
 from balancekit.display.render import fixed, html, text_table, wrap
 from balancekit.errors import BalanceError, listing
 from balancekit.fitting import Fit
+from balancekit.problem import Problem
 from balancekit.study import Design, Study
 from balancekit.weights import Weights
 
@@ -102,14 +103,17 @@ def compare(
     if outcome is None and effect_options:
         raise BalanceError(f"Options of effect(), here {listing(effect_options)}, need outcome=.")
     notes = _estimand_notes(named)
-    if not same_units([fit.study for fit in named.values()]):
-        notes.append("The fits differ in their rows or arms, so each is scored on its own data.")
+    if not _same_units([fit.study for fit in named.values()]):
+        notes.append("The fits differ in their data, arms or target: each is scored on its own.")
     elif len({frozenset(fit.study.design.columns) for fit in named.values()}) > 1:
         notes.append("The formulas differ, so every fit is scored on the columns of them all.")
-        design = union([fit.study.design for fit in named.values()])
-        named = {k: replace(f, study=replace(f.study, design=design)) for k, f in named.items()}
+        design = _union([fit.study.design for fit in named.values()])
+        named = {name: _scored_on(fit, design) for name, fit in named.items()}
     table = pd.DataFrame(map(_row, named.values()), pd.Index(named, name="fit"))
     effects = {str(k): w.effect(outcome, **effect_options) for k, w in fits.items() if outcome}
+    for name, result in effects.items():
+        # The first note names the weights and the standard error, as the table does.
+        notes += [f"{name}: {note}" for note in result.layout()[2][1:]]
     return Comparison(named, table, effects, tuple(notes))
 
 
@@ -151,12 +155,13 @@ def _estimand_notes(fits: Mapping[str, Fit]) -> list[str]:
     return notes
 
 
-def same_units(studies: list[Study]) -> bool:
+def _same_units(studies: list[Study]) -> bool:
     """Whether the studies hold the same rows in the same arms, as far as their designs show."""
     first, seen = studies[0], dict[str, Any]()
     return all(
         np.array_equal(study.rows, first.rows)
         and np.array_equal(study.arm, first.arm)
+        and np.array_equal(study.sample_weight, first.sample_weight)
         and all(
             np.array_equal(seen.setdefault(covariate.name, covariate.values), covariate.values)
             for covariate in study.design.covariates
@@ -165,7 +170,12 @@ def same_units(studies: list[Study]) -> bool:
     )
 
 
-def union(designs: list[Design]) -> Design:
+def _scored_on(fit: Fit, design: Design) -> Fit:
+    study = replace(fit.study, design=design)
+    return replace(fit, study=study, problem=Problem(study, fit.procedure.estimand))
+
+
+def _union(designs: list[Design]) -> Design:
     """The columns and covariates of designs over the same rows, each once."""
     columns = {c: own for d in designs for c, own in zip(d.columns, d.values.T, strict=True)}
     covariates = {c.name: c for design in designs for c in design.covariates}

@@ -18,7 +18,6 @@ _AXES = {
     "max_smd": "Largest |SMD|",
     "weight_sum": "Sum of the weights",
 }
-_STEPS = 2000
 _CHOSEN: dict[str, Any] = {
     "marker": "o",
     "markersize": 9,
@@ -120,7 +119,7 @@ def trace(ax: Axes | None, fit: Fit, stratum: object) -> Axes:
     table: pd.DataFrame = info["trace"]
     handles: list[Artist] = []
     for k, (number, own) in enumerate(table.sort_values("value").groupby("round")):
-        style = canvas.marks(k) | canvas.stroke(k) | {"markevery": max(len(own) // 15, 1)}
+        style = canvas.marks(k, markevery=max(len(own) // 15, 1), **canvas.stroke(k))
         handles += ax.plot(own["value"], own["score"], label=f"Round {number}", ms=3.5, **style)
     if "chosen" in table:
         chosen = table[table["chosen"]]
@@ -135,7 +134,7 @@ def survival(ax: Axes | None, fit: Fit, curves: pd.DataFrame, time: str) -> Axes
     ax = canvas.axes(ax)
     handles: list[Artist] = []
     for k, (arm, name) in enumerate(zip(fit.study.arms, arm_names(fit.study), strict=True)):
-        own = _visible_steps(curves[curves["arm"] == arm])
+        own = curves[curves["arm"] == arm]
         handles += ax.step(
             own["time"], own["survival"], where="post", label=name, **canvas.stroke(k)
         )
@@ -144,14 +143,3 @@ def survival(ax: Axes | None, fit: Fit, curves: pd.DataFrame, time: str) -> Axes
     ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
     canvas.legend(ax, handles)
     return canvas.label(ax, time, "Survival")
-
-
-def _visible_steps(curve: pd.DataFrame) -> pd.DataFrame:
-    """Of a very long curve, the last step in each two-thousandth of its width and height."""
-    if len(curve) <= 2 * _STEPS:
-        return curve
-    both = curve[["time", "survival"]]
-    cell = (_STEPS * (both - both.min()) / (both.max() - both.min())).round().fillna(0)
-    keep = ~cell.duplicated(keep="last")
-    keep.iloc[0] = True
-    return curve[keep]

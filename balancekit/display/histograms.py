@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import FormatStrFormatter, FuncFormatter, LogLocator, NullFormatter
 
 from balancekit.arrays import Floats, Ints
 from balancekit.design import MISSING_LEVEL
@@ -16,7 +16,7 @@ from balancekit.errors import BalanceError
 from balancekit.fitting import Fit
 from balancekit.study import Covariate
 
-_LEVELS = 15
+_LEVELS = 20
 _BAND = 1.15
 
 
@@ -72,7 +72,7 @@ def _tally(codes: Ints, share: Floats, size: int) -> Floats:
 def _edges(values: Floats) -> tuple[Floats, bool]:
     """Bins that whole numbers fill evenly, and that a few outliers do not stretch."""
     low, high = values.min(), values.max()
-    inner = np.quantile(values, [0.005, 0.995])
+    inner = np.quantile(values, [0.025, 0.975])
     if pooled := bool(0 < np.ptp(inner) < (high - low) / 3):
         low, high = inner
     count = int(np.clip(2 * len(values) ** (1 / 3), 10, 50))
@@ -84,30 +84,25 @@ def _edges(values: Floats) -> tuple[Floats, bool]:
 
 def _categories(ax: Axes | None, fit: Fit, codes: Ints, levels: list[str], title: str) -> Axes:
     """Each level's share of each arm: hollow marks before weighting, and solid ones after."""
-    if len(levels) > _LEVELS + 1:
-        common = np.sort(np.argsort(-np.bincount(codes), kind="stable")[:_LEVELS])
-        position = np.full(len(levels), _LEVELS)
-        position[common] = np.arange(len(common))
-        codes = position[codes]
-        levels = [*(levels[code] for code in common), f"({len(levels) - _LEVELS:,} others)"]
-    ax = canvas.axes(ax, height=max(1.4 + 0.4 * len(levels), 2.6))
+    shown = np.sort(np.argsort(-np.bincount(codes, minlength=len(levels)), kind="stable")[:_LEVELS])
     groups = Groups.of(fit)
-    names, stages = groups.names, groups.shares
-    handles = []
-    for (stage, shares), offset in zip(stages.items(), (-0.17, 0.17), strict=True):
-        rows = np.arange(len(levels)) + offset
-        table = np.array([_tally(codes, share, len(levels)) for share in shares])
+    ax = canvas.axes(ax, height=max(1.4 + 0.4 * len(shown), 2.8))
+    for shares, offset in zip(groups.shares.values(), (-0.17, 0.17), strict=True):
+        rows = np.arange(len(shown)) + offset
+        table = np.array([_tally(codes, share, len(levels))[shown] for share in shares])
         ax.hlines(rows, table.min(axis=0), table.max(axis=0), **canvas.GUIDE)
-        for k, name in enumerate(names):
-            style = canvas.marks(k) | ({"markerfacecolor": "white"} if stage == "Before" else {})
+        handles = []
+        for k, name in enumerate(groups.names):
+            style = canvas.marks(k, markerfacecolor="white" if offset < 0 else "auto")
             size = 7 if k == 0 else 4.5  # so that equal shares do not hide each other
-            text = f"{name}, {stage.lower()}"
-            handles += ax.plot(table[k], rows, label=text, markersize=size, **style)
-    ax.set(xlim=(0, None), ylim=(len(levels) - 0.5, -0.5))
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
-    canvas.name_rows(ax, range(len(levels)), levels)
+            handles += ax.plot(table[k], rows, label=name, markersize=size, clip_on=False, **style)
+    ax.hlines(np.arange(1, len(shown)) - 0.5, 0, 1, "#ececec", transform=ax.get_yaxis_transform())
+    ax.set(xlim=(0, None), ylim=(len(shown) - 0.5, -0.5))
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
+    canvas.name_rows(ax, range(len(shown)), [levels[code] for code in shown])
     canvas.legend(ax, handles)
-    return canvas.label(ax, "Share of the arm", title)
+    title += f" (the {_LEVELS} commonest of {len(levels):,} levels)" * (len(levels) > _LEVELS)
+    return canvas.label(ax, "Share of the arm (hollow: before, solid: after)", title)
 
 
 def weights(ax: Axes | None, fit: Fit) -> Axes:

@@ -8,8 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
+from balancekit.arrays import Floats
 from balancekit.display import canvas
 from balancekit.display.balance import TITLES, USUAL, check_threshold, severity
+from balancekit.display.render import shorten
 from balancekit.errors import BalanceError, listing, unknown
 
 _NAMED = 3
@@ -48,9 +50,8 @@ def love(
     table = table.abs() if absolute else table
     rows, names = _rows(table, statistic, top)
     ax = canvas.axes(ax, height=love_height(len(names)))
-    ring = {"color": canvas.GREY, "marker": "o", "linestyle": "none", "markerfacecolor": "none"}
-    styles = [ring | {"markersize": 6.5}]
-    styles += [canvas.marks(k) | {"markersize": 4.5} for k in range(len(fits))]
+    styles = [canvas.marks(0, color=canvas.GREY, markerfacecolor="none", markersize=6.5)]
+    styles += [canvas.marks(k, markersize=4.5) for k in range(len(fits))]
     # Fits that agree would hide each other on one line.
     offsets = [0.0, *(np.linspace(-0.22, 0.22, len(fits)) if len(fits) > 1 else [0.0])]
     handles = [
@@ -69,7 +70,7 @@ def love(
     return canvas.label(ax, title + (", worst pair of arms" if many_arms else ""))
 
 
-def _rows(table: pd.DataFrame, statistic: str, top: int | None) -> tuple[np.ndarray, list[str]]:
+def _rows(table: pd.DataFrame, statistic: str, top: int | None) -> tuple[Floats, list[str]]:
     """Past `top`, the worst before and after keep their rows, and the rest share the last."""
     bad = table.apply(lambda values: severity(statistic, values)).fillna(0).to_numpy()
     before, after = bad[:, 0], bad[:, 1:].max(axis=1).round(3)
@@ -97,27 +98,30 @@ def _guides(ax: Axes, statistic: str, threshold: float | str | None, absolute: b
         ax.xaxis.set_minor_formatter(NullFormatter())
 
 
-def versus(ax: Axes | None, smds: Sequence["pd.Series[float]"], names: Sequence[str]) -> Axes:
-    """A point for each column. Above the diagonal, the first fit balances it better."""
-    both = pd.concat(smds, axis=1, sort=False).abs()
+def versus(
+    ax: Axes | None, smds: Sequence["pd.Series[float]"], names: Sequence[str], absolute: bool
+) -> Axes:
+    """A point for each column. Between the diagonal and the y axis, the first fit does better."""
+    both = pd.concat(smds, axis=1, sort=False)
     if len(unshared := both.index[both.isna().any(axis=1)]):
         raise BalanceError(
             f"Only one of the fits has {listing(unshared)}. Add what each lacks with extra=, or "
             "draw compare(...).plot.love(), which scores both on all their columns."
         )
     ax = canvas.axes(ax, 4.6, 4.4)
-    x, y = both.to_numpy().T
-    few = len(x) <= 100
-    style = canvas.marks(0) | {"markersize": 5 if few else 3, "markeredgewidth": 0}
+    x, y = (both.abs() if absolute else both).to_numpy().T
+    few, reach = len(x) <= 100, np.maximum(abs(x), abs(y))
+    style = canvas.marks(0, markersize=5 if few else 3, markeredgewidth=0)
     ax.plot(x, y, alpha=0.8 if few else 0.35, clip_on=False, **style)
-    end = 1.08 * max(x.max(), y.max(), 1e-3)
-    ax.plot([0, end], [0, end], linestyle="--", **canvas.GUIDE)
-    ax.set(xlim=(0, end), ylim=(0, end), aspect="equal")
-    ax.locator_params(nbins=5)
-    placed: list[int] = []
-    for j in np.argsort(-np.maximum(x, y))[:_NAMED]:
-        if max(x[j], y[j]) > end / 2 and all(abs(y[j] - y[k]) > end / 16 for k in placed):
-            side = {"ha": "right", "xytext": (-4, 4)} if x[j] > end / 2 else {}
-            canvas.annotate(ax, str(both.index[j]), (x[j], y[j]), **side)
-            placed.append(j)
-    return canvas.label(ax, f"|SMD|, {names[0]}", f"|SMD|, {names[1]}")
+    end = 1.08 * max(reach.max(), 1e-3)
+    limits = (0 if absolute else -end, end)
+    ax.plot(limits, limits, linestyle="--", **canvas.GUIDE)
+    ax.set(xlim=limits, ylim=limits, aspect="equal")
+    ax.locator_params(nbins=4)
+    # Only a point that stands clear of the crowd can be told from its name.
+    for j in np.argsort(-reach)[:_NAMED]:
+        if np.count_nonzero((abs(x - x[j]) < end / 2) & (abs(y - y[j]) < end / 10)) == 1:
+            side = {"ha": "right", "xytext": (-4, 4)} if x[j] > sum(limits) / 2 else {}
+            canvas.annotate(ax, shorten(both.index[j], 24), (x[j], y[j]), **side)
+    measure = "|SMD|" if absolute else "SMD"
+    return canvas.label(ax, f"{measure}, {names[0]}", f"{measure}, {names[1]}")

@@ -112,23 +112,26 @@ class Plots:
         other: Weights,
         *,
         names: tuple[str, str] | None = None,
+        absolute: bool = True,
         squares: bool = False,
         interactions: bool = False,
         extra: str | Sequence[str] = (),
         ax: Axes | None = None,
     ) -> Axes:
-        """This fit's |SMD| for each column against that of another fit with the same columns."""
+        """This fit's SMD for each column against that of another fit with the same columns."""
         if not isinstance(other, Weights):
             raise BalanceError(f"versus() takes a result of balance(), not {type(other).__name__}.")
         if names is not None and (isinstance(names, str) or len(names) != 2):
             raise BalanceError(f"names= takes a name for each of the two fits, not {names!r}.")
+        if not absolute and max(len(self._weights.ess), len(other.ess)) > 2:
+            raise BalanceError("absolute=False needs two arms: the worst pair's SMD has no sign.")
         smds, titles = [], []
         for k, w in enumerate((self._weights, other)):
             design = extend_design(w._fit.study, squares, interactions, extra, caller_names())
             smds.append(worst_pair(w._fit, design)["smd"])
             estimand = f"{w.estimand}, " if other.estimand != self._weights.estimand else ""
             titles.append(f"{names[k] if names else w.method} ({estimand}ESS {w.ess.sum():,.0f})")
-        return love.versus(ax, smds, titles)
+        return love.versus(ax, smds, titles, absolute)
 
     def survival(self, time: str, event: str, *, ax: Axes | None = None, **options: Any) -> Axes:
         """Weighted Kaplan–Meier curves with their intervals. The arguments are `survival`'s."""

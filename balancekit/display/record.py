@@ -11,6 +11,7 @@ import pandas as pd
 from balancekit.display import wording
 from balancekit.display.balance import counts
 from balancekit.display.render import counted, fixed
+from balancekit.display.summary import distance
 from balancekit.effects import Effect
 from balancekit.fitting import Fit
 from balancekit.registry import installed, options_of
@@ -48,13 +49,17 @@ def methods_paragraph(fit: Fit, table: pd.DataFrame, effects: Sequence[Effect]) 
     scale = "pooled over the arms" if focal is None else f"of the arm {study.arms[focal]}"
     before, after = table[["smd_before", "smd"]].abs().max()
     change = f"{fixed(before)} before weighting and {fixed(after)} after"
+    if isinstance(fit.procedure.balancer, Unweighted):
+        change = fixed(before)
     sentences = [
         f"We compared the arms of {study.treatment} in {arms['units'].sum():,} units, on "
         f"{counted(len(study.design.variables), 'covariate')}, with balancekit "
         f"{metadata.version('balancekit')}.",
+        *([f"We left out {rows}."] if (rows := wording.left_out(study)) else []),
         *study.notes,
         *_procedure(fit, cited=last > len(_REFERENCES)),
         f"The estimand is the effect in {wording.population(fit)}.",
+        *([f"That population has its {distance(fit)}."] if fit.problem.target is None else []),
         f"Effective sample sizes are Kish's [{last - 1}] ({sizes}).",
         f"Balance was assessed by standardised mean differences [{last}], with the SD {scale} "
         f"before weighting. The largest in absolute value was {change}.",
@@ -78,6 +83,9 @@ def _procedure(fit: Fit, *, cited: bool) -> list[str]:
             + (f", within each level of {procedure.by}" if procedure.by else "")
             + (f", at {point}." if point else ".")
         ]
+        # A dataclass without a docstring has its signature for one.
+        about = (balancer.__doc__ or "").strip().partition("\n")[0]
+        sentences += [f"The method in brief: {about}"] if about.endswith(".") else []
     if name := fit.study.sample_weight_name:
         sentences.append(f"Every statistic includes the sampling weights {name}.")
     return sentences + [f"Weights {trim}." for trim in procedure.trims]
@@ -94,7 +102,7 @@ def settings(fit: Fit) -> dict[str, str]:
         "outcome": study.outcome,
         "sample_weight": study.sample_weight_name,
         "by": procedure.by,
-        "missing": getattr(study, "missing", None),
+        "missing": study.missing,
         "seed": procedure.seed,
     }
     return {

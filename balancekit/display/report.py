@@ -96,7 +96,7 @@ def _effects_of(result: Result) -> list[Effect]:
 def _picture(caption: str, draw: Callable[..., Any], height: float | None = None) -> Picture:
     """Drawn without pyplot, so that no figure stays open. The browser sets the text."""
     svg = io.BytesIO()
-    style = {"svg.fonttype": "none", "svg.hashsalt": "balancekit"}
+    style: Any = {"svg.fonttype": "none", "svg.hashsalt": "balancekit"}
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure = Figure((7.5, height) if height else (5.2, 3.7), layout="constrained")
@@ -129,7 +129,7 @@ def _figures(w: Weights, table: pd.DataFrame) -> Iterator[Picture]:
     variables = {covariate.name for covariate in fit.study.design.covariates}
     names = dict.fromkeys(sources[name] for name in worst.index.get_level_values("covariate"))
     for name in [name for name in names if name in variables][:_DISTRIBUTIONS]:
-        caption = f"{name}, one of the covariates that were least balanced before weighting."
+        caption = f"{name}, among the least balanced before weighting."
         yield _picture(caption, partial(w.plot.distribution, name))
 
 

@@ -68,8 +68,8 @@ def summarise(fit: Fit) -> Summary:
 def _facts(fit: Fit) -> dict[str, str]:
     study, by = fit.study, fit.procedure.by
     point = wording.chosen_point(fit)
-    size = counted(len(study.design.covariates), "covariate")
-    if len(study.design.columns) != len(study.design.covariates):
+    size = counted(len(study.design.variables), "covariate")
+    if len(study.design.columns) != len(study.design.variables):
         size += f" in {counted(len(study.design.columns), 'column')}"
     facts = {
         "Method": wording.method(fit) + (f", at {point}" if point else ""),
@@ -78,21 +78,25 @@ def _facts(fit: Fit) -> dict[str, str]:
         "Population": wording.population(fit),
     }
     if fit.problem.target is None:
-        facts["Distance"] = "largest |SMD| " + ", ".join(
-            f"from {group} {fixed(gaps.max())} ({shorten(gaps.idxmax(), 30)})"
-            for group, gaps in drift(fit).abs().items()
-        )
+        facts["Distance"] = distance(fit)
     if study.sample_weight_name is not None:
         facts["Sampling"] = f"the weights include {study.sample_weight_name!r}"
     if by is not None:
         labels = listing([part.label for part in fit.parts], 5)
         facts["Strata"] = f"balanced within each of {len(fit.parts):,} levels of {by}: {labels}"
-    if left_out := {reason: count for reason, count in study.left_out.items() if count}:
-        reasons = ", ".join(f"{reason}: {count:,}" for reason, count in left_out.items())
-        facts["Left out"] = f"{sum(left_out.values()):,} of {len(study.frame):,} rows ({reasons})"
+    if rows := wording.left_out(study):
+        facts["Left out"] = rows
     if trims := list(zip(fit.procedure.trims, fit.trimmed_counts, strict=True)):
         facts["Trimmed"] = "; then ".join(f"weights {trim} ({count:,})" for trim, count in trims)
     return facts
+
+
+def distance(fit: Fit) -> str:
+    """How far a population that the weights themselves define lies from the usual ones."""
+    return "largest |SMD| " + ", ".join(
+        f"from {group} {fixed(gaps.max())} ({shorten(gaps.idxmax(), 30)})"
+        for group, gaps in drift(fit).abs().items()
+    )
 
 
 def _treatment(fit: Fit) -> str:

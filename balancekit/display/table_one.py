@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from balancekit.arrays import Bools, Floats, Ints
+from balancekit.arrays import Bools, Floats, Ints, require_memory
 from balancekit.design import MISSING_LEVEL, extend_design, read_covariate
 from balancekit.diagnostics import kish_ess
 from balancekit.diagnostics.moments import variances
@@ -35,6 +35,10 @@ def table_one(
     if isinstance(digits, bool) or not isinstance(digits, Integral) or not 0 <= digits <= 12:
         raise BalanceError(f"digits= takes a whole number from 0 to 12, not {digits!r}.")
     covariates = extend_design(fit.study, False, False, extra, context).covariates
+    width = sum(len(covariate.levels or ()) or 1 for covariate in covariates)
+    require_memory(
+        1.2 * width * len(fit.weights), f"A Table 1 of {width:,} rows", "Merge rare levels."
+    )
     rows = [row for covariate in _in_order(covariates) for row in _rows(fit, covariate)]
     design = _design(rows, np.array([row.values for row in rows], dtype=np.float64).T)
     groups, smd = Groups.of(fit), worst_pair(fit, design)

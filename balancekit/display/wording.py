@@ -11,7 +11,6 @@ from balancekit.fitting import Fit, Part
 from balancekit.registry import options_of
 from balancekit.study import OUTSIDE, Study
 
-_UNSET = ("None", "()", "False", "'auto'")
 _RULES = {
     "elbow": "the elbow of the frontier",
     "largest": "the largest sample on the frontier",
@@ -43,6 +42,13 @@ def population(fit: Fit) -> str:
     }[estimand]
 
 
+def left_out(study: Study) -> str | None:
+    """The rows that take no part, with the reasons."""
+    reasons = ", ".join(f"{why}: {count:,}" for why, count in study.left_out.items() if count)
+    total = sum(study.left_out.values())
+    return f"{total:,} of {len(study.frame):,} rows ({reasons})" if total else None
+
+
 def setting(value: object) -> str:
     """An option's value, without a memory address or a page of numbers."""
     if isinstance(value, np.generic):
@@ -54,13 +60,13 @@ def setting(value: object) -> str:
 
 
 def method(fit: Fit) -> str:
-    """The method's name, with the options that are set."""
+    """The method's name, with its first option, such as the kernel, and any that were changed."""
     balancer: Any = fit.procedure.balancer
     defaults = {field.name: setting(field.default) for field in fields(balancer)}
     options = {
         name: value
-        for name, value in options_of(balancer).items()
-        if setting(value) not in _UNSET or setting(value) != defaults[name]
+        for position, (name, value) in enumerate(options_of(balancer).items())
+        if setting(value) != defaults[name] or (position == 0 and value is not None)
     }
     if fit.procedure.choice is not None:  # a selection overrides the option that it moves along
         for part in fit.parts:
@@ -83,7 +89,7 @@ def chosen_point(fit: Fit) -> str | None:
     """How a point of the frontier was chosen, if one was, and where it lies."""
     choice = fit.procedure.choice
     if not searched_frontier(fit):
-        return choice and f"the point {choice} of the frontier"
+        return None if choice is None else f"the point {choice} of the frontier"
     rule = _RULES["elbow"] if choice is None else _RULES[choice.key].format(choice.value)
     return f"{rule} in each stratum" if len(fit.parts) > 1 else rule + _landing(fit.parts[0])
 
