@@ -4,11 +4,11 @@ import sys
 
 import numpy as np
 import pandas as pd
-from common import SHARED, synthetic, timed
 from sklearn.linear_model import LogisticRegression
 
 import balancekit as bk
 from balancekit.design import read_outcome, read_study
+from common import SHARED, synthetic, timed
 
 
 def problem(frame, formula="treat ~ . - y"):

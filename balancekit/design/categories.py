@@ -18,6 +18,8 @@ from balancekit.study import Covariate
 MISSING_LEVEL = "<missing>"
 """The level of a category's missing values. It comes last."""
 
+_UNSEEN = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\ufeff"))
+
 
 def plain(value: Any) -> Any:
     """A value as Python's own type, the same whichever dtype held it: 1.0 is 1, `" a"` is `"a"`."""
@@ -35,7 +37,9 @@ def label(value: object) -> str:
 
 def folded(value: object) -> str:
     """A label without what a reader would not see as a difference: case, spacing and encoding."""
-    return " ".join(unicodedata.normalize("NFC", label(value)).casefold().split())
+    return " ".join(
+        unicodedata.normalize("NFKC", label(value)).translate(_UNSEEN).casefold().split()
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +55,7 @@ class Category:
     def of(cls, data: "pd.Series[Any] | NDArray[Any]") -> Self:
         """The distinct values in their declared order, or else sorted. Blank text is missing."""
         if isinstance(data, pd.Series) and isinstance(data.dtype, pd.CategoricalDtype):
-            codes, values = data.cat.codes.to_numpy(np.intp), tuple(data.cat.categories.tolist())
+            codes, values = np.asarray(data.cat.codes, np.intp), tuple(data.cat.categories.tolist())
             found = cls(codes, values, True, bool(data.cat.ordered))
             return found.keep([code for code, value in enumerate(values) if _present(value)])
         numeric = isinstance(data.dtype, np.dtype) and data.dtype.kind in "biuf"
@@ -69,7 +73,7 @@ class Category:
     def levels(self) -> tuple[str, ...]:
         return tuple(map(label, self.values))
 
-    @property
+    @cached_property
     def counts(self) -> Ints:
         return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
 
@@ -121,8 +125,9 @@ class Category:
                 spellings.setdefault(folded(value), []).append(value)
         if alike := [value for same in spellings.values() if len(same) > 1 for value in same]:
             raise BalanceError(
-                f"{name!r} has levels that differ only in case or padding: {listing(alike)}. Spell "
-                "each level one way, as .str.strip().str.lower() does, or tell them apart."
+                f"{name!r} has levels that differ only in case, padding or encoding: "
+                f"{listing(alike)}. Spell each one way, as "
+                ".str.normalize('NFKC').str.strip().str.lower() does."
             )
         return self
 
@@ -133,8 +138,7 @@ Variable = Floats | Category
 def is_missing(variable: Variable) -> Bools:
     if isinstance(variable, Category):
         return variable.codes < 0
-    missing: Bools = np.isnan(variable)
-    return missing if missing.ndim < 2 else np.asarray(missing.any(axis=1))
+    return np.isnan(variable if variable.ndim < 2 else variable @ np.ones(variable.shape[1]))
 
 
 def _present(value: Any) -> bool:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from balancekit.arrays import Floats
+from balancekit.arrays import Bools, Floats
 from balancekit.design.lookups import design_of, variables_of
 from balancekit.design.matrix import allocate, uniquely_named, write_product
 from balancekit.errors import BalanceError
-from balancekit.study import Column, Design, Study
+from balancekit.study import OUTSIDE, Column, Design, Study
 
 _Product = tuple[str, str, tuple[Floats, Floats]]
 
@@ -32,7 +32,11 @@ def extend_design(
     design = study.design
     for text in [extra] if isinstance(extra, str) else extra:
         design = _joined(design, design_of(study, text, _other_columns(study), context))
-    return _with_products(design, squares, interactions) if squares or interactions else design
+    return (
+        _with_products(design, squares, interactions, study.arm != OUTSIDE)
+        if squares or interactions
+        else design
+    )
 
 
 def _other_columns(study: Study) -> tuple[str, ...]:
@@ -53,7 +57,7 @@ def _joined(design: Design, other: Design) -> Design:
     )
 
 
-def _with_products(design: Design, squares: bool, interactions: bool) -> Design:
+def _with_products(design: Design, squares: bool, interactions: bool, own: Bools) -> Design:
     rows, width = design.values.shape
     sides = width + sum(column.complement is not None for column in design.columns)
     room = [
@@ -68,7 +72,7 @@ def _with_products(design: Design, squares: bool, interactions: bool) -> Design:
     for name, source, parts in products:
         if _key(name) not in present:
             out = values[:, len(columns)]
-            column = write_product(out, name, source, parts)
+            column = write_product(out, name, source, parts, own)
             columns += [column] if np.ptp(out) else []
     return replace(design, values=values[:, : len(columns)], columns=uniquely_named(columns))
 

@@ -102,10 +102,17 @@ def with_median(values: Floats, table: Table) -> Floats:
     if np.isfinite(values).all():
         return values
     seen = values[table.own]
-    seen = seen[np.isfinite(seen)] if np.isfinite(seen).any() else np.zeros(1)
+    finite = np.isfinite(seen)
+    seen = seen[finite] if finite.any() else np.zeros(1)
     # A two-valued column stays so.
     median = np.quantile(seen, 0.5, method="lower") if two_valued(seen) else np.median(seen)
-    return np.nan_to_num(values, nan=median, posinf=seen.max(), neginf=seen.min())
+    filled = np.where(np.isnan(values), median, values)
+    # A column may be infinite where no term is, as under pmin(x, 10).
+    return (
+        np.nan_to_num(filled, posinf=seen.max(), neginf=seen.min())
+        if np.isinf(values).any()
+        else filled
+    )
 
 
 def two_valued(values: Floats) -> bool:

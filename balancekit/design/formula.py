@@ -19,6 +19,7 @@ from balancekit.design.syntax import Aliased, Expression
 from balancekit.errors import BalanceError
 
 MOST_TERMS = 100_000
+_JOINS_TERMS = re.compile(r"[-+]+|[*/:^()]|\*\*|in")
 _Terms = OrderedSet[Term]
 
 
@@ -61,9 +62,7 @@ def parse_terms(text: str, dot: tuple[str, ...]) -> Terms:
             expression = aliased.expression(token.token)
             typed.setdefault(expression.key, expression)
             return Token(expression.key, kind="name")
-        if token.kind is Token.Kind.OPERATOR and not re.fullmatch(
-            r"[-+]+|[*/:^]|\*\*|in", token.token
-        ):
+        if token.kind is not Token.Kind.VALUE and not _JOINS_TERMS.fullmatch(token.token):
             raise BalanceError(
                 f"Cannot read the terms {text!r}: {token.token!r} does not join terms. Use + - : * "
                 "^ / and %in% between them, and put a computation inside I()."

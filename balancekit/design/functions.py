@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from balancekit.arrays import Floats
+from balancekit.arrays import Bools, Floats
 from balancekit.design import bases
 from balancekit.design.bases import Sample
 from balancekit.design.categories import Category, Variable, is_missing, label
@@ -114,7 +114,8 @@ def rounded(x: Any, digits: int = 0) -> Floats:
     x, unit = numbers(x), 10.0**digits
     steps = np.floor(x * unit)
     down, up = steps / unit, np.ceil(x * unit) / unit
-    return np.where((x - down < up - x) | ((x - down == up - x) & (steps % 2 == 0)), down, up)
+    lower: Bools = (x - down < up - x) | ((x - down == up - x) & (steps % 2 == 0))
+    return np.asarray(np.where(lower, down, up))
 
 
 def concatenate(*items: Any) -> list[Any]:

@@ -27,7 +27,7 @@ def build_design(factors: Factors) -> Design:
         value = filled[factor]
         # As in R, x:I(z > 0) has a slope for either side unless x is a term as well.
         lacks_margin = len(term) > 1 and frozenset(term) - {factor} not in present
-        if lacks_margin and factor.logical and isinstance(value, np.ndarray):
+        if lacks_margin and factor.logical and isinstance(value, np.ndarray) and value.ndim == 1:
             value = Covariate(factor.text, value.astype(np.intp), ("FALSE", "TRUE"))
         return factor.text, value
 
@@ -41,7 +41,7 @@ def build_design(factors: Factors) -> Design:
     alone: dict[str | None, Floats | Covariate] = {}
     for typed, term, source in zip(factors.terms.products, terms, sources, strict=True):
         out = values[:, len(columns) :]
-        columns += _write_term(term, source, out)
+        columns += _write_term(term, source, out, table.own)
         if len(term) == 1:
             alone[typed[0].column] = term[0][1] if isinstance(term[0][1], Covariate) else out[:, 0]
     read = factors.scope.read
@@ -69,14 +69,17 @@ def allocate(rows: int, whole: str, widths: Sequence[tuple[str, int]]) -> Floats
     return np.empty((rows, total), order="F")
 
 
-def write_product(out: Floats, name: str, source: str, parts: Sequence[Floats | Bools]) -> Column:
+def write_product(
+    out: Floats, name: str, source: str, parts: Sequence[Floats | Bools], own: Bools | slice
+) -> Column:
+    """Its kind is judged on the data's `own` rows: a target may hold a 0/1 column's mean."""
     out[:] = parts[0]
     with np.errstate(over="ignore", invalid="ignore"):
         for part in parts[1:]:
             out *= part
     if len(parts) > 1 and not np.isfinite(out).all():
         raise BalanceError(f"The term {source!r} is too large to compute. Rescale its columns.")
-    return Column(name, source, "binary" if two_valued(out) else "continuous")
+    return Column(name, source, "binary" if two_valued(out[own]) else "continuous")
 
 
 def uniquely_named(columns: Iterable[Column]) -> tuple[Column, ...]:
@@ -103,7 +106,9 @@ def _covariate(name: str, value: Variable | Covariate, table: Table) -> Covariat
     return value.covariate(name) if isinstance(value, Category) else value
 
 
-def _write_term(term: list[_Factor], source: str, out: Floats) -> Iterator[Column]:
+def _write_term(
+    term: list[_Factor], source: str, out: Floats, own: Bools | slice
+) -> Iterator[Column]:
     name, first = term[0]
     if len(term) == 1 and isinstance(first, Covariate):
         names, pair = [f"{name}[{level}]" for level in first.levels or ()], _is_pair(term)
@@ -114,7 +119,7 @@ def _write_term(term: list[_Factor], source: str, out: Floats) -> Iterator[Colum
     # A product has every level, even of two, or it would depend on which one is the reference.
     for j, parts in enumerate(product(*(_parts(*factor) for factor in reversed(term)))):
         names, values = map(list, zip(*reversed(parts), strict=True))  # the first varies fastest
-        yield write_product(out[:, j], ":".join(names), source, values)
+        yield write_product(out[:, j], ":".join(names), source, values, own)
 
 
 def _parts(name: str, value: Floats | Covariate) -> list[tuple[str, Floats | Bools]]:

@@ -14,7 +14,7 @@ from balancekit.design.factors import Factors, tally
 from balancekit.design.formula import parse_terms, split_formula
 from balancekit.design.lookups import find_expression
 from balancekit.design.matrix import build_design
-from balancekit.design.suspects import doubts
+from balancekit.design.suspects import doubts, warn_if_shifted
 from balancekit.design.table import Source, Table, snapshot
 from balancekit.design.treatment import read_treatment, settle_arms
 from balancekit.errors import BalanceError, listing, unknown, warn
@@ -45,6 +45,7 @@ def read_study(
         raise unknown("missing= policy", missing, _POLICIES)
     left, right = split_formula(formula)
     frame = snapshot(data, "data=")
+    warn_if_shifted(frame)
     target_frame = None if target is None else snapshot(target, "target=")
     size = len(frame) + (0 if target_frame is None else len(target_frame))
     table = Table.of(frame, target_frame, np.arange(size))
@@ -108,6 +109,7 @@ def read_study(
         outcome=outcome,
         target_frame=target_frame,
         left_out=left_out,
+        missing=missing,
         notes=(*cautions, *factors.notes(), *_borrowed(left_scope, factors.scope)),
     )
 

@@ -4,11 +4,12 @@ import re
 from collections.abc import Container, Mapping
 
 import numpy as np
+import pandas as pd
 
 from balancekit.arrays import Floats
 from balancekit.design.categories import Category, Variable, folded
 from balancekit.design.columns import MISSING_MARK
-from balancekit.errors import BalanceError, listing
+from balancekit.errors import BalanceError, listing, warn
 
 _KEY_NAME = re.compile(r".+[_. ]id", re.I)
 _ID_NAME = re.compile(
@@ -25,7 +26,8 @@ def refuse_identifier(name: str, variable: Variable, swept: bool) -> None:
         counts = variable.counts
         levels, rows = np.count_nonzero(counts), counts.sum()
         sparse = levels > min(max(100, rows / 10), 1000) or levels == len(variable.codes) > 5
-        if levels > max(10, rows / 2) or (swept and sparse):
+        meant = variable.declared and not swept
+        if (levels > max(10, rows / 2) and not meant) or (swept and sparse):
             raise BalanceError(
                 f"{name!r} has {levels:,} distinct labels in {rows:,} rows, like an ID or free "
                 f"text. {leave_out}; or, for a column for each label, write factor({spelt})."
@@ -49,6 +51,23 @@ def _numbers_rows(name: str, values: Floats) -> bool:
         least = 2 if _KEY_NAME.fullmatch(name.strip()) else max(10, len(values) / 2)
         return len(np.unique(values)) > least
     return bool(np.ptp(values) + 1 == len(values) == len(np.unique(values)))
+
+
+def warn_if_shifted(frame: pd.DataFrame) -> None:
+    """If only the data's lines end in a separator, `read_csv` takes a column for the index."""
+    if frame.shape[1] < 2 or frame.index.name is not None:
+        return
+    name, last = str(frame.columns[-1]), frame.iloc[:, -1]
+    empty = last.dtype == float and np.isnan(last.iloc[0]) and last.isna().all()
+    if (
+        empty
+        and not name.startswith("Unnamed: ")
+        and not frame.index.equals(pd.RangeIndex(len(frame)))
+    ):
+        warn(
+            f"The last column, {name!r}, is empty. If the file's lines end in a separator, every "
+            "column now has its neighbour's values: give read_csv index_col=False."
+        )
 
 
 def doubts(read: Mapping[str, Variable], settled: Container[str] = ()) -> list[str]:

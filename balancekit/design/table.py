@@ -117,7 +117,8 @@ class Table:
 
     def as_given(self, name: str) -> "pd.Series[Any]":
         parts = [source.series(name) for source in (self.data, self.target) if source]
-        return pd.concat(parts).take(self.rows)
+        stacked: pd.Series[Any] = pd.concat(parts)
+        return stacked.take(self.rows)
 
     @property
     def index(self) -> "pd.Index[Any]":
