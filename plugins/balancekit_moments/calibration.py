@@ -18,16 +18,17 @@ def moving_arms(problem: bk.Problem) -> list[int]:
     return [arm for arm in range(len(problem.arm_rows)) if arm != problem.focal]
 
 
-def smd_unit(problem: bk.Problem) -> Floats:
-    """How far each arm may lie from the target, in `X`, for each unit of tolerance.
+def smd_design(problem: bk.Problem, held: Bools) -> Floats:
+    """An intercept, then the `held` columns' distances from the target, in units of tolerance.
 
-    Arms that all move get half each, so that no two of them differ by more than the whole.
+    Where several arms move, each gets half of it, so that no two differ by more than the whole.
     """
-    return problem.smd_scale / min(len(moving_arms(problem)), 2)
-
-
-def regressors(problem: bk.Problem) -> Floats:
-    return np.column_stack([np.ones(len(problem.X)), problem.full_rank])
+    design = np.empty((len(problem.X), 1 + np.count_nonzero(held)))
+    X = problem.X if held.all() else problem.X[:, held]
+    np.subtract(X, target_of(problem) @ X, out=design[:, 1:])
+    design[:, 0] = 1.0
+    design *= np.append(1.0, min(len(moving_arms(problem)), 2) / problem.smd_scale[held])
+    return design
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +59,13 @@ class Calibration:
 def calibrate(problem: bk.Problem, link: Link, tolerances: Floats) -> bk.Solution | None:
     """The solution with every |SMD| within its tolerance, if one is found."""
     target, exact = target_of(problem), not tolerances.any()
-    if exact:
-        design = regressors(problem)
+    # An outlier can make the SD of X dwarf the table's, and then only the table's units will do.
+    if exact and (problem.estimand == "ATE" or problem.smd_scale.min() > 0.01):
+        design = problem.regressors
         play = np.zeros(design.shape[1])
     else:
         held = np.isfinite(tolerances)
-        design = np.column_stack([np.ones(len(target)), problem.X.compress(held, axis=1)])
-        play = np.append(0.0, (tolerances * smd_unit(problem))[held])
+        design, play = smd_design(problem, held), np.append(0.0, tolerances[held])
     goal, found = target @ design, []
     arm_rows = tuple(
         _eligible(problem, problem.arm_rows[arm], tolerances) for arm in moving_arms(problem)

@@ -7,7 +7,7 @@ import numpy as np
 
 import balancekit as bk
 from balancekit.numerics import Bools, Floats
-from balancekit_moments.calibration import moving_arms, smd_unit, target_of
+from balancekit_moments.calibration import moving_arms, smd_design
 
 _NEGLIGIBLE = 1e-7
 _MOST_NAMES = 8
@@ -23,12 +23,10 @@ class Shortfall(NamedTuple):
 
 def shortfalls(problem: bk.Problem, tolerances: Floats, rising: Bools) -> list[Shortfall]:
     """For each moving arm, the worst first. Only the tolerances that are `rising` may rise."""
-    held, center, found = np.isfinite(tolerances), target_of(problem) @ problem.X, []
+    held, found = np.isfinite(tolerances), []
+    design = smd_design(problem, held)
     for arm in moving_arms(problem):
-        gaps = problem.X[np.ix_(problem.arm_rows[arm], held)]
-        gaps -= center[held]
-        gaps /= smd_unit(problem)[held]
-        blame = np.zeros(len(held))
+        gaps, blame = design[problem.arm_rows[arm], 1:], np.zeros(len(held))
         excess, blame[held] = _least_excess(problem, gaps, tolerances[held], rising[held])
         # The duals show the worst obstacle only. Columns that no row can reach outrank them.
         beyond = np.maximum(gaps.min(axis=0), -gaps.max(axis=0)) - tolerances[held]
@@ -46,7 +44,7 @@ def _least_excess(
     """
     import highspy
 
-    width, highs = len(tolerances), highspy.Highs()  # type: ignore[no-untyped-call]
+    width, highs = len(tolerances), highspy.Highs()
     highs.setOptionValue("output_flag", False)
     highs.setOptionValue("presolve", "off")
     highs.setOptionValue("simplex_strategy", 4)  # primal, since new columns keep it feasible
@@ -101,8 +99,8 @@ def refusal(problem: bk.Problem, method: str, tolerances: Floats) -> bk.BalanceE
     short = [shortfall for shortfall in found if shortfall.excess > _NEGLIGIBLE]
     if not short:
         return bk.BalanceError(
-            f"Method {method!r} did not converge: the arms barely overlap, and balance needs "
-            'extreme weights. Use method="sbw" with a wider tolerance, such as '
+            f"Method {method!r} did not converge: the arms barely overlap, or a covariate has "
+            'extreme outliers. Use method="sbw" with a wider tolerance, such as '
             f"tol={tolerances[np.isfinite(tolerances)].max() + 0.01:.3g}, or fewer terms."
         )
     goal = "the target" if problem.focal is None else f"arm {problem.arm_labels[problem.focal]!r}"

@@ -55,8 +55,8 @@ def minimise(
         if hessian is None or not reuse or violation > 0.3 * last:
             hessian = point.hessian()
         # The ridge vanishes with the violation, so singular problems converge as fast as others.
-        ridge = max(damping * min(violation, 1.0), 1e-14 * np.trace(hessian), 1e-20)
-        step = _step(hessian + ridge * np.eye(len(start)), gradient, coefficients, penalty)
+        ridge = max(damping * min(violation, 1.0), 1e-20) + 1e-13 * np.diag(hessian)
+        step = _step(hessian + np.diag(ridge), gradient, coefficients, penalty)
         promised = gradient @ step + penalty @ np.abs(coefficients + step) - cost
         rounding = 1e-14 * (abs(point.value) + np.abs(coefficients).sum())
         for halvings in range(_MOST_HALVINGS):

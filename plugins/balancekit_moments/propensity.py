@@ -7,7 +7,7 @@ import numpy as np
 
 import balancekit as bk
 from balancekit.numerics import Floats, Ints
-from balancekit_moments.calibration import moving_arms, regressors
+from balancekit_moments.calibration import moving_arms
 from balancekit_moments.newton import minimise
 from balancekit_moments.tilting import ACCEPTED, Tilt, apply_link, weighted_gram
 
@@ -39,7 +39,7 @@ class Logit:
 
 def fit_logit(problem: bk.Problem) -> bk.Solution | None:
     """The solution with equal means in every arm, if one is found."""
-    design, logit = regressors(problem), Logit(problem.arm, problem.sample_weight)
+    design, logit = problem.regressors, Logit(problem.arm, problem.sample_weight)
     base, others = problem.sample_weight / problem.sample_weight.sum(), len(problem.arm_rows) - 1
     start = np.zeros((others, design.shape[1]))
     with problem.progress("Balancing") as bar:

@@ -10,7 +10,7 @@ import balancekit as bk
 from balancekit.diagnostics import arm_shares
 from balancekit.numerics import Floats
 from balancekit.numerics.tolerances import REST, Tolerance, column_tolerances
-from balancekit_moments.calibration import calibrate, smd_unit, target_of
+from balancekit_moments.calibration import calibrate, smd_design
 from balancekit_moments.feasibility import refusal, rounded_up, shortfalls
 
 _POINTS = 21
@@ -50,6 +50,5 @@ def _points(problem: bk.Problem, tol: Tolerance) -> dict[str, Floats]:
     if calibrate(problem, "linear", strictest) is None:
         least = rounded_up(max(shortfalls(problem, strictest, rising)[0].excess, 1e-6))
     shares = arm_shares(problem.arm_rows, _point(problem, tol, np.inf).weights)
-    gaps = np.abs((shares - target_of(problem)) @ problem.X) / smd_unit(problem)
-    span = max(gaps[:, rising].max() - least, 0.0)
+    span = max(np.abs(shares @ smd_design(problem, rising))[:, 1:].max() - least, 0.0)
     return {"tol": np.unique(least + span * np.linspace(0, 1, _POINTS) ** 2)[::-1]}

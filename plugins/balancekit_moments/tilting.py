@@ -72,7 +72,8 @@ class _Dual:
         self.weights = apply_link(tilt.link, self.index)
         self.weights *= tilt.base
         linear = tilt.link == "linear"
-        self.value = (self.weights @ self.index / 2 if linear else self.weights.sum()) - self.gain
+        total = self.weights @ self.index / 2 if linear else self.weights.sum()
+        self.value = float(total) - self.gain
 
     def gradient(self) -> Floats:
         return self.weights @ self.tilt.design - self.tilt.goal

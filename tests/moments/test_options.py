@@ -113,3 +113,11 @@ def test_redundant_and_extreme_columns_change_nothing(method):
     data = data.assign(x1=1e9 * data["x1"] + 1e10, x2=1e-9 * data["x2"], both=data.eval("x1 - x3"))
     padded = bk.balance("treat ~ both + x3 + x2 + x1", data, method)
     np.testing.assert_allclose(padded.weights, plain.weights, atol=1e-8)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("code", [-999_999_999, 999_999_999])
+def test_a_code_for_missing_among_the_controls_does_not_hide_imbalance(method, code):
+    data = study()
+    data.loc[data.index[data["treat"] == 0][:2], "x1"] = code
+    assert smds(bk.balance(FORMULA, data, method, estimand="ATT")).max() < 1e-6
