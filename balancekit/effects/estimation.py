@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from balancekit.arrays import Floats
+from balancekit.diagnostics.concerns import LARGE_SMD
 from balancekit.effects import contrasts
 from balancekit.effects.contrasts import Pair
 from balancekit.effects.means import Means
@@ -14,9 +15,9 @@ from balancekit.effects.reading import Names, read_means, read_subgroup
 from balancekit.effects.results import Effect, Effects
 from balancekit.effects.statistic import by_arm, unit_shares
 from balancekit.effects.variance import Estimates, Inference, estimate
-from balancekit.errors import BalanceError
+from balancekit.errors import BalanceError, warn
 from balancekit.fitting import Fit
-from balancekit.study import Outcome
+from balancekit.study import Covariate, Outcome
 
 
 def effect(
@@ -37,10 +38,11 @@ def effect(
         estimates = [neyman(fit, means, neyman_variances(fit, means)) for means in measures]
     else:
         estimates = estimate(fit, measures, inference)
+    notes = [] if groups is None else [_subgroup_balance(fit, groups)]
     effects, tests = [], []
     for means, found in zip(measures, estimates, strict=True):
         for pair in pairs:
-            effects += effects_of(fit, inference, found, pair, scale, means)
+            effects += effects_of(fit, inference, found, pair, scale, means, notes)
             if groups is not None:
                 last = effects[-1]
                 values, covariance = contrasts.compare(fit, found, pair, scale, means.outcome)
@@ -50,6 +52,24 @@ def effect(
     if len(effects) == 1 and not several:
         return effects[0]
     return Effects(tuple(effects), pd.DataFrame(tests) if tests else None)
+
+
+def _subgroup_balance(fit: Fit, groups: Covariate) -> str:
+    """Weights that balance the whole need not balance its subgroups."""
+    problem, worst = fit.problem, []
+    for code, level in enumerate(groups.levels or ()):
+        arm_rows = [rows[groups.values[rows] == code] for rows in problem.arm_rows]
+        means = [fit.weights[rows] @ problem.X[rows] / fit.weights[rows].sum() for rows in arm_rows]
+        smd = np.ptp(means, axis=0) / problem.smd_scale
+        worst.append((smd.max(), problem.columns[int(smd.argmax())].name, level))
+    largest, column, level = max(worst)
+    note = (
+        f"Within subgroups the largest |SMD| is {largest:.2f}, for {column!r} where "
+        f"{groups.name} = {level}."
+    )
+    if largest > LARGE_SMD and fit.procedure.by != groups.name:
+        warn(f"{note} To balance each subgroup, pass by={groups.name!r} to balance().")
+    return note
 
 
 def neyman_variances(fit: Fit, means: Means) -> Floats:
@@ -68,10 +88,16 @@ def neyman(fit: Fit, means: Means, variances: Floats) -> Estimates:
 
 
 def effects_of(
-    fit: Fit, inference: Inference, found: Estimates, pair: Pair, scale: str, means: Means
+    fit: Fit,
+    inference: Inference,
+    found: Estimates,
+    pair: Pair,
+    scale: str,
+    means: Means,
+    notes: Sequence[str] = (),
 ) -> list[Effect]:
     """One pair's contrast in each subgroup."""
-    outcome, groups, notes = means.outcome, means.subgroup, []
+    outcome, groups, notes = means.outcome, means.subgroup, list(notes)
     if means.terms is not None:
         model = "logistic" if outcome.event else "linear"
         terms = list(dict.fromkeys(column.source for column in means.terms.columns))

@@ -35,10 +35,11 @@ class Means:
         )
 
     def __call__(self, fit: Fit) -> Statistic:
-        y, shares = observed(fit, self.outcome), unit_shares(fit)
-        groups = self._groups(fit)
+        y, shares, groups = observed(fit, self.outcome), unit_shares(fit), self._groups(fit)
+        codes = self.subgroup.values.astype(np.intp) if self.subgroup else None
         if self.terms is not None:
-            return standardised_means(fit, replace(self.outcome, values=y), self.terms, groups)
+            outcome = replace(self.outcome, values=y)
+            return replace(standardised_means(fit, outcome, self.terms, groups), groups=codes)
         values = np.empty((len(fit.study.arms), len(groups)))
         slopes = np.zeros((len(y), len(groups)), order="F")
         for column, group in enumerate(groups):
@@ -48,7 +49,7 @@ class Means:
                 origin = own[0]  # so that a constant outcome has exactly no variance
                 values[code, column] = origin + weights @ (own - origin) / weights.sum()
                 slopes[rows, column] = (own - values[code, column]) / weights.sum()
-        return Statistic(values, slopes)
+        return Statistic(values, slopes, groups=codes)
 
     def _groups(self, fit: Fit) -> list[Bools]:
         """For each subgroup, its members but for those of an arm that count for nothing."""

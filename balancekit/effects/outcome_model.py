@@ -1,18 +1,117 @@
-"""The regression behind the linearized error."""
+"""The regression behind the linearized error. It never changes an estimate.
+
+A straight line extrapolates badly on a skewed covariate, and its imbalance then overstates the
+bias. So the weighted leave-one-out error chooses between the design, bounded curves of it and, in
+a large sample, both. It also chooses a ridge, which keeps residuals from vanishing in a wide design.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
+from balancekit.arrays import Floats, Ints
+from balancekit.effects.statistic import sum_by
+from balancekit.problem import Problem
 
-def predict(problem, rows, weights, y, cluster):
-    w = weights / weights.sum()
-    X = problem.X
-    x = X[rows]
-    center, mean = w @ x, w @ y
-    x -= center
-    r = x * np.sqrt(w)[:, None]
-    d, v = np.linalg.eigh(r.T @ r)
-    inverse = (v / (d + 1e-3)) @ v.T
-    beta = inverse @ (x.T @ (w[:, None] * (y - mean)))
-    fitted = X @ beta + (mean - center @ beta)
-    h = w * (1 + np.einsum("ij,ij->i", x @ inverse, x))
-    return fitted, (y - fitted[rows]) / np.maximum(1 - h, 0.01)[:, None]
+_RIDGES = np.array([1e-7, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 1e6])
+_MOST_RIDGE_ON_BIAS = 0.03
+_MOST_CURVED = 50
+_UNITS_PER_FEATURE = 100  # with fewer, a line and its bounded copy cannot be told apart
+_NEGLIGIBLE_LEVERAGE = 0.005
+# A trace of ridge on the intercept lets a lone unit be compared with 0, its arm's mean.
+_INTERCEPT = 1 / (1 + 1e-7)
+_BLOCK = 4096
+
+
+class _Features:
+    """The design, then a bounded copy of each continuous column, then that copy's square."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.X = problem.X
+        continuous = np.array([c.kind == "continuous" for c in problem.columns], dtype=bool)
+        self.curved = np.flatnonzero(continuous & (continuous.sum() <= _MOST_CURVED))
+        self.size = len(continuous) + 2 * len(self.curved)
+        every = np.arange(self.size)
+        self.candidates = [every[: len(continuous)]]
+        self.candidates += [np.delete(every, self.curved), every] if len(self.curved) else []
+
+    def blocks(self, rows: Ints) -> Iterator[tuple[slice, Floats]]:
+        """Features by rows, a few rows at a time so that they stay in the cache."""
+        linear, curved = self.X.shape[1], len(self.curved)
+        for start in range(0, len(rows), _BLOCK):
+            span = slice(start, start + _BLOCK)
+            block = np.empty((self.size, len(rows[span])))
+            block[:linear] = self.X.take(rows[span], axis=0).T
+            x = block[self.curved]
+            bounded = np.divide(x, np.sqrt(1 + 0.25 * x * x), out=block[linear : linear + curved])
+            np.multiply(bounded, 0.5 * bounded, out=block[linear + curved :])
+            yield span, block
+
+
+def predict(
+    problem: Problem, wanted: Ints, rows: Ints, weights: Floats, y: Floats, cluster: Ints | None
+) -> tuple[Floats, Floats, Floats]:
+    """Fit each column of `y` on `rows`, and predict it on `wanted`.
+
+    Returns the best predictions; predictions that are hardly shrunk, as shrinking would hide the
+    bias; and what to add to each residual to leave its row, or its cluster, out of the fit.
+    """
+    features, weights = _Features(problem), weights / weights.sum()
+    mean = _INTERCEPT * (weights @ y)
+    y = y - mean
+    # Only heavy units have leverage, so the search below does not grow with the rows.
+    unit = np.arange(len(rows)) if cluster is None else cluster
+    masses = np.bincount(unit, weights)
+    heavy = masses * (features.size + 1) > _NEGLIGIBLE_LEVERAGE
+    unit, masses = np.where(heavy, heavy.cumsum(), 0)[unit], masses[heavy]
+
+    size, roots = features.size, np.sqrt(weights)
+    center, gram, cross = np.zeros(size), np.zeros((size, size)), np.zeros((size, y.shape[1]))
+    sums = np.zeros((len(masses) + 1, size))
+    for span, block in features.blocks(rows):
+        block *= roots[span]
+        center += block @ roots[span]
+        gram += block @ block.T
+        cross += block @ (y[span] * roots[span, None])
+        counted = np.flatnonzero(unit[span])
+        np.add.at(sums, unit[span][counted], (block[:, counted] * roots[span][counted]).T)
+    gram -= np.outer(center, center)
+    cross -= np.outer(center, weights @ y)
+    unit_x = sums[1:] / masses[:, None] - center
+    unit_y = sum_by(unit, weights[:, None] * y)[1:] / masses[:, None]
+
+    least, coefficients = np.full(y.shape[1], np.inf), np.zeros((2, *cross.shape))
+    left_out = np.zeros((len(masses) + 1, y.shape[1]))
+    ample = 1 / (weights @ weights) > _UNITS_PER_FEATURE * size
+    for columns in features.candidates[: None if ample else 2]:
+        spread, axes = np.linalg.eigh(gram[np.ix_(columns, columns)])
+        spread, along = np.maximum(spread, 0.0), axes.T @ cross[columns]
+        loss, ridge, extra = _best_ridge(spread, along, unit_x[:, columns] @ axes, unit_y, masses)
+        ridges = np.array([ridge, np.minimum(ridge, _MOST_RIDGE_ON_BIAS)])
+        own = np.zeros(coefficients.shape)
+        own[:, columns] = axes @ (along / (spread[:, None] + ridges[:, None]))
+        better = loss < least
+        least, coefficients = np.minimum(loss, least), np.where(better, own, coefficients)
+        left_out[1:, better] = extra[:, better]
+
+    fitted = np.empty((2, len(wanted), y.shape[1]))
+    for span, block in features.blocks(wanted):
+        fitted[:, span] = block.T @ coefficients
+    fitted += (mean - center @ coefficients)[:, None]
+    return fitted[0], fitted[1], left_out[unit]
+
+
+def _best_ridge(
+    spread: Floats, cross: Floats, x: Floats, y: Floats, masses: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """On principal axes: each outcome's least loss, its ridge, and the residuals' corrections."""
+    shrink = 1 / (spread + _RIDGES[:, None])
+    slopes = shrink[:, :, None] * cross
+    leverage = masses * (_INTERCEPT + shrink @ (x * x).T)
+    residuals = y - x @ slopes
+    extra = residuals * (leverage / np.maximum(1 - leverage, 1e-9))[:, :, None]
+    # The residual sum of squares, less a constant, and what leaving units out adds to it.
+    loss = (slopes * (spread[:, None] * slopes - 2 * cross)).sum(axis=1)
+    loss += masses @ (extra * (extra + 2 * residuals))
+    best, outcomes = loss.argmin(axis=0), np.arange(y.shape[1])
+    return loss[best, outcomes], _RIDGES[best], extra[best, :, outcomes].T

@@ -33,7 +33,7 @@ def read_means(fit: Fit, text: str | None, subgroup: Covariate | None, names: Na
     if not tilde or right.strip() == "1":
         return Means(outcome, None, subgroup)
     terms = design.read_terms(study, right, names)
-    if study.treatment in terms.variables:
+    if design.variables_of(study, study.treatment) <= terms.variables:
         raise BalanceError(
             f"Leave {study.treatment!r} out of {text!r}: each arm has a model of its own, so the "
             "treatment and all its interactions are already there."
@@ -48,9 +48,10 @@ def read_outcome(fit: Fit, text: str, names: Names) -> Outcome:
     study = fit.study
     outcome = design.read_outcome(study, text, names)
     used = design.variables_of(study, text)
-    if used <= {study.treatment}:
+    treatment = design.variables_of(study, study.treatment)
+    if used <= treatment:
         raise BalanceError(f"{text!r} is not an outcome: it reads no column but the treatment.")
-    if used <= {*study.design.variables, study.treatment, fit.procedure.by}:
+    if used <= {*study.design.variables, *treatment, fit.procedure.by}:
         raise BalanceError(
             f"The outcome {listing(sorted(used))} is among the covariates of {study.formula!r}, "
             f"so the weights have balanced its effect away. Balance again with outcome={text!r}, "

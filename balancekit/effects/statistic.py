@@ -21,6 +21,8 @@ class Statistic:
     """n × K × m: each row's influence as a member of the target, for a model's predictions."""
     leverage: Floats | None = None
     """n × m: each row's leverage in that model."""
+    groups: Ints | None = None
+    """Where the m quantities belong to subgroups, each row's subgroup."""
 
 
 def unit_shares(fit: Fit) -> Floats:

@@ -21,7 +21,7 @@ from balancekit.fitting import Fit
 from balancekit.study import Outcome
 
 # An exact error at one time costs a pass over the rows, so large studies get fewer times.
-_CELLS = 10_000_000
+_CELLS = 2_000_000
 _FEWEST_TIMES = 50
 _TIMES_AT_ONCE = 64
 _RARE = 0.15
