@@ -70,6 +70,8 @@ def calibrate(problem: bk.Problem, link: Link, tolerances: Floats) -> bk.Solutio
     arm_rows = tuple(
         _eligible(problem, problem.arm_rows[arm], tolerances) for arm in moving_arms(problem)
     )
+    focal = problem.arm == problem.focal
+    weights = problem.sample_weight * focal
     with problem.progress("Balancing") as bar:
         for rows in arm_rows:
             if not len(rows):
@@ -79,13 +81,12 @@ def calibrate(problem: bk.Problem, link: Link, tolerances: Floats) -> bk.Solutio
             found.append(tilt.solve(bar.update))
             if found[-1].violation > ACCEPTED:
                 return None
-    coefficients = np.column_stack([minimum.coefficients for minimum in found])
-    fitted = Calibration(
-        link, arm_rows, problem.sample_weight, target, problem.arm == problem.focal
-    )
+            weights[rows] = found[-1].point.weights
+    coefficients = np.column_stack([minimum.point.coefficients for minimum in found])
+    fitted = Calibration(link, arm_rows, problem.sample_weight, target, focal)
     equations = bk.Equations(design, coefficients, fitted.residuals, fitted.weights)
     return bk.Solution(
-        fitted.weights(design @ coefficients),
+        weights,
         info={
             "status": "optimal",
             "iterations": sum(minimum.iterations for minimum in found),

@@ -1,7 +1,7 @@
 """Damped Newton steps for a smooth function plus a weighted L1 penalty."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,9 +13,10 @@ _MOST_HALVINGS = 60
 class Point(Protocol):
     """The smooth function at one value of the coefficients."""
 
-    @property
-    def value(self) -> float: ...
+    coefficients: Floats
+    value: float
 
+    @property
     def gradient(self) -> Floats: ...
 
     def hessian(self) -> Floats: ...
@@ -23,31 +24,33 @@ class Point(Protocol):
     def proves_unbounded(self, penalty: float) -> bool: ...
 
 
-class Minimum(NamedTuple):
-    coefficients: Floats
+_Point = TypeVar("_Point", bound=Point)
+
+
+class Minimum(NamedTuple, Generic[_Point]):
+    point: _Point
     violation: float
     """Of the conditions for a minimum. Infinite where there is provably none."""
     iterations: int
-    hessian: Floats | None
 
 
 def minimise(
-    at: Callable[[Floats], Point],
-    start: Floats,
+    at: Callable[[Floats], _Point],
+    point: _Point,
     penalty: Floats,
     tick: Callable[[], object],
     *,
     hessian: Floats | None = None,
-    precision: float = 1e-11,
+    precision: float = 1e-10,
     most_steps: int = 300,
-) -> Minimum:
+) -> Minimum[_Point]:
     """Given a `hessian` to start from, it is updated by BFGS for as long as that converges fast."""
-    coefficients, point, reuse = start, at(start), hessian is not None
-    gradient, damping, last = point.gradient(), 0.01, np.inf
+    reuse, damping, last = hessian is not None, 0.01, np.inf
     for iteration in range(most_steps + 1):
+        coefficients, gradient = point.coefficients, point.gradient
         cost = float(penalty @ np.abs(coefficients))
         if point.proves_unbounded(cost):
-            return Minimum(coefficients, np.inf, iteration, None)
+            return Minimum(point, np.inf, iteration)
         violation = float(np.linalg.norm(_least_slope(gradient, coefficients, penalty)))
         at_rounding = last <= violation < 100 * precision
         if violation <= precision or at_rounding or iteration == most_steps:
@@ -69,12 +72,11 @@ def minimise(
         else:
             break
         damping = damping * 2.0 ** min(halvings, 8) if halvings else damping / 5
-        coefficients, point, last, before = moved, trial, violation, gradient
-        gradient = point.gradient()
+        point, last = trial, violation
         if reuse:
-            hessian = _bfgs(hessian, step, gradient - before)
+            hessian = _bfgs(hessian, step, point.gradient - gradient)
         tick()
-    return Minimum(coefficients, violation, iteration, hessian)
+    return Minimum(point, violation, iteration)
 
 
 def _least_slope(gradient: Floats, coefficients: Floats, penalty: Floats) -> Floats:

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 import balancekit as bk
 from balancekit.numerics import Floats, Ints
 from balancekit_moments.calibration import moving_arms
-from balancekit_moments.newton import minimise
+from balancekit_moments.newton import Minimum, minimise
 from balancekit_moments.tilting import ACCEPTED, Tilt, apply_link, weighted_gram
 
 # Inverse probabilities average about the number of arms. Ones this large mean no overlap.
@@ -47,16 +48,16 @@ def fit_logit(problem: bk.Problem) -> bk.Solution | None:
             # A weight is 1 + exp(∓index), so with signed rows this is an exponential tilt.
             signed = design * (1.0 - 2 * problem.arm)[:, None]
             tilt = Tilt("exponential", signed, base, -base @ signed, start[0], _MOST_MASS)
-            found = tilt.solve(bar.update)
+            found: Minimum[Any] = tilt.solve(bar.update)
         else:
             sizes = np.bincount(problem.arm, base)
             start[:, 0] = np.log(sizes[1:] / sizes[0])
             arms = [(design[rows], base[rows]) for rows in problem.arm_rows]
             at, free = partial(_SquaredGaps, arms), np.zeros(start.size)
-            found = minimise(at, start.ravel(), free, bar.update, most_steps=100)
+            found = minimise(at, at(start.ravel()), free, bar.update, most_steps=100)
     if found.violation == np.inf:
         return None
-    coefficients = found.coefficients.reshape(others, -1).T
+    coefficients = found.point.coefficients.reshape(others, -1).T
     index = design @ coefficients
     weights = logit.weights(index)
     gaps = logit.residuals(index).T @ design / (weights.sum() / (others + 1))
@@ -76,12 +77,12 @@ class _SquaredGaps:
     def __init__(self, arms: list[tuple[Floats, Floats]], coefficients: Floats) -> None:
         slopes = coefficients.reshape(len(arms) - 1, -1)
         slopes = np.vstack([np.zeros(slopes.shape[1]), slopes])
-        self.arms, self.parts, totals = arms, [], []
+        self.coefficients, self.arms, self.parts, totals = coefficients, arms, [], []
         for own, (design, base) in zip(slopes, arms, strict=True):
             self.parts.append(base * apply_link("exponential", (slopes - own) @ design.T))
             totals.append(self.parts[-1].sum(axis=0) @ design)
         self.gaps = (totals - np.mean(totals, axis=0)).ravel()
-        self.value = self.gaps @ self.gaps / 2
+        self.value = float(self.gaps @ self.gaps) / 2
 
     @cached_property
     def jacobian(self) -> Floats:
@@ -93,6 +94,7 @@ class _SquaredGaps:
         jacobian: Floats = (blocks - blocks.mean(axis=0))[:, :, 1:].reshape(count * width, -1)
         return jacobian
 
+    @property
     def gradient(self) -> Floats:
         gradient: Floats = self.gaps @ self.jacobian
         return gradient

@@ -26,12 +26,16 @@ def apply_link(link: Link, index: Floats) -> Floats:
     return np.exp(np.minimum(index, 200.0)) if link == "exponential" else np.maximum(index, 0.0)
 
 
+def _blocks(design: Floats) -> list[slice]:
+    """Runs of rows that stay in the cache between one product and the next."""
+    size = max(_BLOCK_VALUES // design.shape[1], 1024)
+    return [slice(first, first + size) for first in range(0, len(design), size)]
+
+
 def weighted_gram(design: Floats, weights: Floats) -> Floats:
-    """designᵀ·diag(weights)·design, in blocks that stay in the cache."""
-    columns = design.shape[1]
-    gram, size = np.zeros((columns, columns)), max(_BLOCK_VALUES // columns, 2048)
-    for first in range(0, len(design), size):
-        block = design[first : first + size] * np.sqrt(weights[first : first + size, None])
+    gram = np.zeros((design.shape[1],) * 2)
+    for rows in _blocks(design):
+        block = design[rows] * np.sqrt(weights[rows, None])
         gram += block.T @ block
     return gram
 
@@ -49,45 +53,45 @@ class Tilt:
     most_mass: float = 1.0
     """A bound on the sum of any weights that meet the goal."""
 
-    def solve(self, tick: Callable[[], object]) -> Minimum:
-        start = np.zeros(len(self.goal))
-        start[0] = self.link == "linear"
-        stride = len(self.design) // max(16_000, 200 * len(start))
-        hessian = None
-        if stride >= 3:
+    def solve(self, tick: Callable[[], object]) -> "Minimum[Dual]":
+        cold = np.zeros(len(self.goal))
+        cold[0] = self.link == "linear"
+        at = partial(Dual, self)
+        if (stride := len(self.design) // max(16_000, 200 * len(cold))) >= 3:
             design, base = self.design[::stride].copy(), self.base[::stride]
-            sample = partial(_Dual, replace(self, design=design, base=base / base.sum()))
-            rough = minimise(sample, start, self.play, tick, precision=1e-4, most_steps=15)
+            sample = partial(Dual, replace(self, design=design, base=base / base.sum()))
+            first = sample(cold)
+            rough = minimise(sample, first, self.play, tick, precision=1e-3, most_steps=15)
             # A sample can miss rare levels and outliers, and is then worse than no start at all.
-            cold = 1.0 - self.goal[0] if self.link == "exponential" else 0.5 - self.goal[0]
-            if rough.violation <= 1e-2 and _Dual(self, rough.coefficients).value < cold + 0.01:
-                start, hessian = rough.coefficients, rough.hessian
-        return minimise(partial(_Dual, self), start, self.play, tick, hessian=hessian)
+            if rough.violation <= 1e-2:
+                warm = at(rough.point.coefficients)
+                if warm.value < first.value + 0.01:
+                    return minimise(at, warm, self.play, tick, hessian=rough.point.hessian())
+        return minimise(at, at(cold), self.play, tick)
 
 
-class _Dual:
+class Dual:
     def __init__(self, tilt: Tilt, coefficients: Floats) -> None:
-        self.tilt, self.gain = tilt, float(tilt.goal @ coefficients)
-        self.index = tilt.design @ coefficients
-        self.weights = apply_link(tilt.link, self.index)
-        self.weights *= tilt.base
-        linear = tilt.link == "linear"
-        total = self.weights @ self.index / 2 if linear else self.weights.sum()
-        self.value = float(total) - self.gain
-
-    def gradient(self) -> Floats:
-        return self.weights @ self.tilt.design - self.tilt.goal
+        self.tilt, self.coefficients, self.gain = tilt, coefficients, tilt.goal @ coefficients
+        self.weights, self.gradient = np.empty(len(tilt.base)), -tilt.goal
+        self.value, self.highest = -float(self.gain), 0.0
+        for rows in _blocks(tilt.design):
+            index = tilt.design[rows] @ coefficients
+            own = np.multiply(apply_link(tilt.link, index), tilt.base[rows], out=self.weights[rows])
+            self.gradient += own @ tilt.design[rows]
+            self.value += own @ index / 2 if tilt.link == "linear" else own.sum()
+            self.highest = max(self.highest, index.max())
 
     def hessian(self) -> Floats:
         design, base = self.tilt.design, self.tilt.base
         if self.tilt.link == "exponential":
             return weighted_gram(design, self.weights)
-        kept = self.index > 0
+        kept = self.weights > 0
         if 2 * np.count_nonzero(kept) < len(kept):
             return weighted_gram(design[kept], base[kept])
         return weighted_gram(design, base * kept)
 
     def proves_unbounded(self, penalty: float) -> bool:
         """Whether the coefficients are a plane that parts every row from the goal."""
-        reach = self.tilt.most_mass * max(self.index.max(), 0.0)
+        reach = self.tilt.most_mass * self.highest
         return bool(self.gain - penalty > reach + 1e-7 * (1 + abs(self.gain)))
