@@ -30,13 +30,18 @@ def reference():
 
 
 def speed():
-    """Ours is the whole call, from the frame; the peer starts from each arm's array."""
+    """Both sides start from the frame. The peer is also timed on ready arrays."""
     import empirical_calibration as ec
 
-    for rows, repeats in ((500, 20), (1_000_000, 2)):
+    for rows, repeats in ((500, 20), (1_000_000, 3)):
         data = synthetic(rows)
-        X, treat = data.filter(like="x").to_numpy(), data["treat"].to_numpy()
-        arms = [X[treat == arm] for arm in (0, 1)]
+        treat = data["treat"].to_numpy()
+
+        def arrays(data=data, treat=treat):
+            X = data.filter(like="x").to_numpy()
+            return [X[treat == arm] for arm in (0, 1)], X
+
+        preparing, (arms, X) = timed(arrays, repeats)
 
         def peer(objective, arms=arms, X=X):
             return [ec.calibrate(own, X, objective=objective) for own in arms]
@@ -61,7 +66,8 @@ def speed():
                     for arm, (own, _) in enumerate(results)
                 )
                 line += (
-                    f"; empirical_calibration {theirs:.3f} s, {theirs / seconds:.1f} times ours; "
+                    f"; empirical_calibration takes {(theirs + preparing) / seconds:.1f} times as "
+                    f"long ({theirs:.3f} s, and {preparing:.3f} s for its arrays); "
                     f"converged: {all(ok for _, ok in results)}; weights differ by {gap:.0e}"
                 )
             print(line, flush=True)

@@ -79,7 +79,7 @@ class Dual:
             index = tilt.design[rows] @ coefficients
             own = np.multiply(apply_link(tilt.link, index), tilt.base[rows], out=self.weights[rows])
             self.gradient += own @ tilt.design[rows]
-            self.value += own @ index / 2 if tilt.link == "linear" else own.sum()
+            self.value += float(own @ index / 2 if tilt.link == "linear" else own.sum())
             self.highest = max(self.highest, index.max())
 
     def hessian(self) -> Floats:

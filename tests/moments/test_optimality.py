@@ -121,6 +121,13 @@ def test_large_samples_start_from_a_subsample_and_end_exact(method, rare):
     np.testing.assert_allclose(w.weights, backward, atol=1e-6)
 
 
+def test_large_samples_meet_a_tolerance_whatever_the_subsample():
+    data = study(110_000)
+    w, backward = (bk.balance(FORMULA, d, "sbw", tol=0.02) for d in (data, data[::-1]))
+    assert w.balance_table()["smd"].abs().max() == pytest.approx(0.02)
+    np.testing.assert_allclose(w.weights, backward.weights[::-1], atol=1e-6)
+
+
 def awkward(seed):
     """Small, often wide, with ties, long tails or collinear columns."""
     rng = np.random.default_rng(seed)
