@@ -87,7 +87,7 @@ class Cardinality:
                 effort = Effort(bar.update, self.gap, self.time_limit)
                 match = Match(sample, tol, ratio, self.pair, effort)
             except Unmatched as failure:
-                quick = Effort(bar.update, branches=False)
+                quick = Effort(bar.update, thorough=False)
                 raise refusal(
                     sample,
                     tol,

@@ -20,6 +20,7 @@ from balancekit_cardinality.model import Model, group_means, one_of_each, rank_w
 _PENALTY = 100.0  # of a broken row, against the reward for a margin
 _ROUNDS = 100
 _NEW_ROWS = 100
+_AMPLE = 3.0  # a margin in which rounding is easy, and which is worth only a few more rounds
 _STATUSES = np.array([highspy.HighsBasisStatus(code) for code in range(5)])
 _SIMPLEX = {"presolve": "off", "simplex_scale_strategy": 0}
 _LOWER, _BASIC, _UPPER = range(3)
@@ -75,6 +76,9 @@ class Relaxation:
         self.margin = 0.0
         """How far inside their limits the shares keep the balance rows, in one unit's SDs."""
         self.certificate = self._certify(0 * model.center, 0 * model.counts.rate)
+        self._one_of_each_kind, self._means = one_of_each(model.kind), model.values.mean(axis=0)
+        self._guide: Floats = np.zeros(len(self._one_of_each_kind))
+        self._rng = np.random.default_rng(0)
         self._bundle, self._settled = model.cell, 0
         self._sides: Ints = np.empty(0, dtype=np.intp)  # 2k: row k's upper limit; 2k + 1: its lower
         # The last basis: a unit of each basic bundle, then the other columns and the rows.
@@ -82,19 +86,22 @@ class Relaxation:
 
     def solve(self, size: int) -> int:
         """Solve at the largest size, up to this one, that cannot be ruled out, and return it."""
+        ample = 0
         for _ in range(_ROUNDS):
             size = self.certificate.largest(size)
             if size in (0, self._settled):
                 break
-            self._sides = np.append(self._sides, self._broken(size))
+            self._sides = np.append(self._sides, self._broken(size, self.margin))
             self._draw_bundles()
             objective = self._solve_bundles(size)
             self._settled = 0
+            ample += self.margin > _AMPLE
             self._tick()
             prices = self.certificate
             to_gain = prices.costs @ self.shares - prices.cheapest
-            settled = to_gain <= max(0.02, -0.05 * objective) and prices.slack(size) >= 0
-            if settled and not len(self._broken(size)):
+            settled = to_gain <= max(0.02, -0.05 * objective) or ample > 3
+            margin = _AMPLE if ample > 3 and self.margin > _AMPLE else self.margin
+            if settled and prices.slack(size) >= 0 and not len(self._broken(size, margin)):
                 self._settled = size
                 break
         return self.certificate.largest(size)
@@ -109,31 +116,43 @@ class Relaxation:
         low, high = self.model.limits(size)
         return np.column_stack([high, -low]).ravel(), np.clip((high - low) / 2, 0, 1).repeat(2)
 
-    def _broken(self, size: int) -> Ints:
+    def _broken(self, size: int, margin: float) -> Ints:
         """The sides that HiGHS has not seen and that cut deepest into the margin."""
         limit, share = self._room(size)
         if len(limit) <= _NEW_ROWS:
             return np.arange(len(self._sides), len(limit))
         excess = np.outer(self.model.sums(self.shares), [1, -1]).ravel() - limit
-        excess += self.margin * share if self.margin > 0 else self.margin
+        excess += margin * share if margin > 0 else margin
         excess[self._sides] = 0.0
-        count = np.count_nonzero(excess > 1e-6 + 0.02 * abs(self.margin))
+        count = np.count_nonzero(excess > 1e-6 + 0.02 * abs(margin))
         return np.argsort(-excess, kind="stable")[: min(count, _NEW_ROWS)]
 
     def _draw_bundles(self) -> None:
         """Bundle units of one cell and share: the nearer their cost is to zero, the fewer."""
-        model, costs = self.model, self.certificate.costs
-        singles, kinds = 300 + 2 * len(self._sides), int(model.kind.max()) + 1
-        if kinds <= 3 * singles:
+        model, member = self.model, self._one_of_each_kind
+        singles = 200 + 2 * len(self._sides)
+        if len(member) <= 3 * singles:
             self._bundle = model.kind
         elif self._basis is not None:
-            by_kind, rank = np.empty(kinds), np.empty(kinds)
-            by_kind[model.kind] = costs
-            rank[np.argsort(np.abs(by_kind), kind="stable")] = np.arange(kinds)
+            costs, rank = self.certificate.costs[member], np.empty(len(member))
+            # Prices swing from round to round, and their running mean is the better guide.
+            self._guide = 0.6 * self._guide + costs / (np.abs(costs).mean() or 1)
+            rank[np.argsort(np.abs(self._guide))] = np.arange(len(member))
             far = singles * (1 + np.log(np.maximum(rank / singles, 1)) / 8)
-            band = 2 * np.minimum(rank, far).astype(np.intp) + (by_kind > 0)
-            alike = pd.factorize(self.shares)[0] * len(model.cell_sizes) + model.cell
-            self._bundle = pd.factorize(alike * (band.max() + 1) + band[model.kind])[0]
+            band = np.minimum(rank, far).astype(np.intp)
+            # Each band is halved along another column, which lets HiGHS move any of the sums.
+            column = self._rng.integers(len(self._means), size=band.max() + 1)[band]
+            side = model.values[member, column] > self._means[column]
+            alike = (
+                pd.factorize(self.shares[member])[0] * len(model.cell_sizes) + model.cell[member]
+            )
+            key = (
+                (alike * (band.max() + 1) + band) * 8
+                + 4 * side
+                + 2 * (costs > 0)
+                + (self._guide > 0)
+            )
+            self._bundle = pd.factorize(key)[0][model.kind]
 
     def _solve_bundles(self, size: int) -> float:
         model, bundle = self.model, self._bundle

@@ -94,8 +94,8 @@ def _snap(column: Floats) -> float:
     """Round a column in place. If its values are evenly spaced, return their step; else 0."""
     values = column.copy()
     low, spread = values.min(), np.ptp(values)
-    gaps = np.diff(np.unique(np.r_[values[:: len(values) // 2000 + 1], low, low + spread]))
-    if (steps := np.rint(spread / gaps.min())) <= 1000:
+    gaps = np.diff(np.unique(np.r_[values[:: len(values) // 2000 + 1], low, values.max()]))
+    if (steps := np.rint(spread / gaps[gaps > 1e-11 * spread].min())) <= 1000:
         codes = (values - low) * (steps / spread)
         whole = np.rint(codes)
         if np.abs(codes - whole).max() < 1e-9:

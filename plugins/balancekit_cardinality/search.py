@@ -23,8 +23,8 @@ class Effort:
     tick: Callable[[], object]
     gap: float | None = None
     time_limit: float | None = None
-    branches: bool = True
-    """Whether to branch, for a few nodes, where rounding finds nothing."""
+    thorough: bool = True
+    """Whether to try more sizes, and then branch a little, where rounding finds nothing."""
 
     @property
     def seconds(self) -> float:
@@ -51,6 +51,8 @@ def largest_subset(model: Model, effort: Effort, seconds: float, best: Bools | N
         effort.tick()
         return best is None or time.monotonic() < deadline
 
+    patience = 5 + int((prices.balance != 0).sum()) // 4  # more binding rows, harder to round
+
     def rounded(size: int, patience: int) -> Bools | None:
         size = relaxation.solve(size)
         larger = size > model.size(best)
@@ -64,16 +66,21 @@ def largest_subset(model: Model, effort: Effort, seconds: float, best: Bools | N
     failed, step = bound + 1, 0
     while failed - model.size(best) > (near if step and best is not None else 1) and go_on():
         size = max(failed - max(step, 1), (failed + model.size(best)) // 2)
-        kept = rounded(size, 6)
+        kept = rounded(size, patience)
         best, failed = (best, size) if kept is None else (kept, failed)
         step = 2 * step or near
+    if best is None and effort.thorough:
+        # Whether a size can be met depends on its divisors too, so try some that were skipped.
+        sizes = dict.fromkeys(math.ceil(bound * part / 16) for part in range(16, 0, -1))
+        tries = (rounded(size, 4 * patience) for size in sizes)
+        best = next((kept for kept in tries if kept is not None), None)
     if asked := math.isfinite(seconds):
         while best is not None and short_of_gap():
-            if (kept := rounded(model.size(best) + 1, 100)) is None:
+            if (kept := rounded(model.size(best) + 1, 10 * patience)) is None:
                 break
             best = kept
-    if effort.branches and short_of_gap() and (best is None or len(model.arm) <= _TINY):
-        best, bound = branch(prices, best, bound, 200_000, mip_max_nodes=200)
+    if effort.thorough and short_of_gap() and (best is None or len(model.arm) <= _TINY):
+        best, bound = branch(prices, best, bound, 40_000, mip_max_nodes=200)
     if asked and short_of_gap():
         left = max(deadline - time.monotonic(), 0.0)
         limits = {"mip_rel_gap": effort.gap or 0.0, "time_limit": left}
