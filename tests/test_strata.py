@@ -108,3 +108,15 @@ def test_a_stratum_that_cannot_be_balanced_is_named(data):
 def test_a_column_that_holds_no_strata_is_refused(data, by, message):
     with pytest.raises(bk.BalanceError, match=message):
         bk.balance(FORMULA, data, "entropy", by=by)
+
+
+def test_every_stratum_that_fails_is_named(data):
+    apart = data.assign(x2=data["x2"] + 9 * (data["site"] != "north") * data["treat"])
+    with pytest.raises(bk.BalanceError, match=r"(?s)'south'.*'west'"):
+        bk.balance(FORMULA, apart, "entropy", by="site")
+
+
+def test_a_wanted_ess_is_that_of_all_strata_together(data):
+    w = bk.balance(FORMULA, data, "sbw", by="site")
+    wanted = (w.ess.sum() + w.select("largest").ess.sum()) / 2
+    assert w.select(ess=wanted).ess.sum() == pytest.approx(wanted, rel=0.02)

@@ -46,7 +46,9 @@ def sample_weight(subject: Subject, estimand: str) -> None:
             )
 
 
-def multi_arm(subject: Subject, estimand: str) -> None:
+def multi_arm(subject: Subject, estimand: str) -> str | None:
+    if refusal := subject.refuses_many_arms(estimand):
+        return refusal
     fitted = subject.shared(estimand, "multi_arm")
     data = fitted.to_frame()
     _require_improved(fitted)
@@ -55,6 +57,7 @@ def multi_arm(subject: Subject, estimand: str) -> None:
         populations = {f"arm {arm}": _mean(own) for arm, own in data.groupby("treat")}
         populations["ATE"] = _mean(data)
         _require_nearest(data, populations, "ATE" if estimand == "ATE" else "arm 2")
+    return None
 
 
 def outside_target(subject: Subject) -> None:

@@ -137,6 +137,8 @@ def equations(subject: Subject, estimand: str) -> str | None:
         "target": estimand == subject.balancer.estimands[0],
     }
     for setting in ("plain", *(s for s in supports(subject.balancer) if applies.get(s))):
+        if setting == "multi_arm" and subject.refuses_many_arms(estimand):
+            continue
         [part] = subject.shared(estimand, setting)._fit.parts
         if (given := part.solution.equations) is None:
             continue

@@ -11,7 +11,7 @@ import pandas as pd
 
 from balancekit.api import balance
 from balancekit.contract import Balancer
-from balancekit.errors import BalanceWarning
+from balancekit.errors import BalanceError, BalanceWarning, PluginError
 from balancekit.weights import Weights
 
 FORMULA = "treat ~ x1 + x2 + x3 + flag + group"
@@ -67,6 +67,16 @@ class Subject:
     def fit(self, data: pd.DataFrame, formula: str = FORMULA, **arguments: Any) -> Weights:
         with unwarned():
             return balance(formula, data, self.balancer, progress=False, **arguments)
+
+    def refuses_many_arms(self, estimand: str) -> str | None:
+        """A population that the weights themselves define may exist for two arms only."""
+        try:
+            self.shared(estimand, "multi_arm")
+        except BalanceError as error:
+            if isinstance(error, PluginError) or estimand not in ("subset", "ATO"):
+                raise
+            return str(error)
+        return None
 
     def shared(self, estimand: str | None = None, setting: str = "plain") -> Weights:
         """A fit that several checks read. `setting` is `"plain"` or a capability."""

@@ -9,7 +9,7 @@ from balancekit.numerics.tolerances import Tolerance, check_tolerance
 from balancekit_moments.calibration import calibrate
 from balancekit_moments.feasibility import refusal
 from balancekit_moments.propensity import fit_logit, implied_logits, propensities
-from balancekit_moments.stable import frontier, stable_weights
+from balancekit_moments.stable import frontier
 
 _ESTIMANDS = ("ATE", "ATT", "ATC")
 _SUPPORTS = ("sample_weight", "multi_arm", "target")
@@ -76,8 +76,8 @@ class SBW:
     def __post_init__(self) -> None:
         check_tolerance(self.tol)
 
-    def solve(self, problem: bk.Problem) -> bk.Solution:
-        return replace(stable_weights(problem, self.tol), frontier=frontier(problem, self.tol))
+    def solve(self, problem: bk.Problem) -> bk.Frontier:
+        return frontier(problem, self.tol)
 
 
 @bk.hookimpl

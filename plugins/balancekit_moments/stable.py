@@ -16,7 +16,7 @@ from balancekit_moments.feasibility import refusal, rounded_up, shortfalls
 _POINTS = 21
 
 
-def stable_weights(problem: bk.Problem, tol: Tolerance) -> bk.Solution:
+def _solve(problem: bk.Problem, tol: Tolerance) -> bk.Solution:
     tolerances = column_tolerances(problem, tol, 0.0)
     solution = calibrate(problem, "linear", tolerances)
     if solution is None:
@@ -26,9 +26,11 @@ def stable_weights(problem: bk.Problem, tol: Tolerance) -> bk.Solution:
 
 def frontier(problem: bk.Problem, tol: Tolerance) -> bk.Frontier:
     """Along the tolerance of the columns that `tol` does not name. If it names all, of all."""
+    default = partial(_solve, problem, tol)
     if isinstance(tol, Mapping) and (_tolerances(problem, tol, -1.0) >= 0).all():
         tol = 0.0
-    return bk.Frontier("tol", partial(_points, problem, tol), partial(_point, problem, tol))
+    points, solve = partial(_points, problem, tol), partial(_point, problem, tol)
+    return bk.Frontier("tol", points, solve, default=default)
 
 
 def _with_rest(tol: Tolerance, value: float) -> Tolerance:
@@ -40,7 +42,11 @@ def _tolerances(problem: bk.Problem, tol: Tolerance, rest: float) -> Floats:
 
 
 def _point(problem: bk.Problem, tol: Tolerance, value: float) -> bk.Solution:
-    return stable_weights(problem, _with_rest(tol, value))
+    """Its imbalance is the one that the tolerance bounds: the largest gap of a column it holds."""
+    solution = _solve(problem, _with_rest(tol, value))
+    design = smd_design(problem, _tolerances(problem, tol, -1.0) < 0)
+    gaps = np.abs(arm_shares(problem.arm_rows, solution.weights) @ design)[:, 1:]
+    return replace(solution, info={**solution.info, "imbalance": float(gaps.max())})
 
 
 def _points(problem: bk.Problem, tol: Tolerance) -> dict[str, Floats]:
@@ -49,6 +55,5 @@ def _points(problem: bk.Problem, tol: Tolerance) -> dict[str, Floats]:
     least = 0.0
     if calibrate(problem, "linear", strictest) is None:
         least = rounded_up(max(shortfalls(problem, strictest, rising)[0].excess, 1e-6))
-    shares = arm_shares(problem.arm_rows, _point(problem, tol, np.inf).weights)
-    span = max(np.abs(shares @ smd_design(problem, rising))[:, 1:].max() - least, 0.0)
+    span = max(_point(problem, tol, np.inf).info["imbalance"] - least, 0.0)
     return {"tol": np.unique(least + span * np.linspace(0, 1, _POINTS) ** 2)[::-1]}

@@ -71,6 +71,10 @@ def test_the_frontier_ends_at_the_smallest_tolerance(nsw_cps, nsw_formula):
         bk.balance(nsw_formula, nsw_cps, "entropy", estimand="ATC")
     table = bk.balance(nsw_formula, nsw_cps, "sbw", estimand="ATC", tol=1).frontier
     assert table["tol"].iloc[-1] == 0.525
+    least = bk.balance(nsw_formula, nsw_cps, "sbw", estimand="ATC", select="balanced")
+    assert least.info["tol"] == 0.525
+    best = bk.balance(nsw_formula, nsw_cps, "sbw", estimand="ATC", select={"max_smd": 0.6})
+    assert smds(best).max() == pytest.approx(0.6, rel=0.01)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -65,7 +65,7 @@ def backward_frontier(problem, solution):
 
 
 def sbw_at(problem, tol):
-    return SBW(tol=tol).solve(problem)
+    return SBW(tol=tol).solve(problem).default()
 
 
 def by_position(problem, solution):
