@@ -53,50 +53,47 @@ def build_kernel(
     if kernel == "linear":
         return Kernel(Features(np.ascontiguousarray(X)))
     if kernel == "rbf":
-        return rbf_kernel(problem, X, gamma, rank)
+        return _rbf(problem, gamma, rank)
     if kernel == "distance":
-        return kernel_of(problem, X, pairwise.distance, rank)
+        return _from_function(problem, pairwise.distance, rank)
     if callable(kernel):
         supplied = pairwise.Supplied(kernel)
         sample = X if len(X) <= _SAMPLE_ROWS else X[problem.order[:_SAMPLE_ROWS]]
         supplied.check(supplied(sample, sample))
-        return kernel_of(problem, X, supplied, rank)
+        return _from_function(problem, supplied, rank)
     polynomial = pairwise.Polynomial.of(problem, degree or 2)
     count = len(polynomial.factors)
     if count <= min(rank or _default_rank(len(X)), len(X) // 2):
         _require_features(len(X), count)
         built = Kernel(Features(polynomial.features(X)))
     else:
-        built = kernel_of(problem, X, polynomial, rank)
+        built = _from_function(problem, polynomial, rank)
     return replace(built, info={"degree": degree or 2, "features": count, **built.info})
 
 
-def rbf_kernel(problem: Problem, X: Floats, gamma: float | None, rank: int | None) -> Kernel:
-    """The RBF kernel of `X`, which has one row for each of the problem's."""
-    if _is_dense(len(X), rank):
-        squares = pairwise.squared_distances(X, X)
-        gamma = gamma or 1 / pairwise.median_square(squares, problem.sample_weight)
+def _rbf(problem: Problem, gamma: float | None, rank: int | None) -> Kernel:
+    X, dense = problem.X, _is_dense(len(problem.X), rank)
+    # The median is that of all rows wherever they are few enough, whatever the rank.
+    rows = slice(None) if len(X) <= DENSE_ROWS else problem.order[:_SAMPLE_ROWS]
+    squares = pairwise.squared_distances(X[rows], X[rows])
+    gamma = gamma or 1 / pairwise.median_square(squares, problem.sample_weight[rows])
+    if gamma * X.shape[1] < 1e-8:
+        raise BalanceError(f"With gamma={gamma:g} the kernel cannot tell rows apart. Raise it.")
+    if dense and len(squares) == len(X):
         return Kernel(Dense(pairwise.gaussian(squares, gamma)), {"gamma": gamma})
-    gamma = gamma or default_gamma(problem, X)
-    built = kernel_of(problem, X, partial(pairwise.rbf, gamma=gamma), rank)
+    del squares
+    built = _from_function(problem, partial(pairwise.rbf, gamma=gamma), rank)
     return replace(built, info={"gamma": gamma, **built.info})
 
 
-def default_gamma(problem: Problem, X: Floats) -> float:
-    """One over the median squared distance between rows that differ; of a sample, if large."""
-    rows = slice(None) if len(X) <= DENSE_ROWS else problem.order[:_SAMPLE_ROWS]
-    squares = pairwise.squared_distances(X[rows], X[rows])
-    return 1 / pairwise.median_square(squares, problem.sample_weight[rows])
-
-
-def kernel_of(problem: Problem, X: Floats, function: pairwise.Pairwise, rank: int | None) -> Kernel:
-    """Any kernel function on `X`, which has one row for each of the problem's."""
+def _from_function(problem: Problem, function: pairwise.Pairwise, rank: int | None) -> Kernel:
+    X = problem.X
     if _is_dense(len(X), rank):
         return Kernel(Dense(function(X, X)))
     rank = rank or _default_rank(len(X))
     _require_features(len(X), rank)
     diagonal = diagonal_of(X, function)
-    features, missed = nystrom(problem, X, function, diagonal, rank)
+    features, missed = nystrom(problem, function, diagonal, rank)
     variance = diagonal.mean() - np.square(features.mean(axis=0)).sum()
     error = float(min(missed.mean() / variance, 1.0)) if variance > 0 else 0.0
     note = (
@@ -108,6 +105,7 @@ def kernel_of(problem: Problem, X: Floats, function: pairwise.Pairwise, rank: in
 
 
 def check_kernel(kernel: object, gamma: float | None, degree: int | None, rank: int | None) -> None:
+    """Refuse options that are out of range or do not apply. For a balancer's `__post_init__`."""
     if not callable(kernel) and kernel not in KERNELS:
         raise unknown("kernel", kernel, KERNELS)
     for name, value, owner in (("gamma", gamma, "rbf"), ("degree", degree, "poly")):

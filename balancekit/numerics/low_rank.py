@@ -13,13 +13,14 @@ _BLOCK = 1024
 
 
 def nystrom(
-    problem: Problem, X: Floats, function: Pairwise, diagonal: Floats, rank: int
+    problem: Problem, function: Pairwise, diagonal: Floats, rank: int
 ) -> tuple[Floats, Floats]:
-    """At most `rank` features of the rows `X`, and what they miss of the kernel's diagonal.
+    """At most `rank` features of the design's rows, and what they miss of the kernel's diagonal.
 
     Each arm gives an equal share of the landmarks. The first are drawn at random, and the rest
     where those left most unexplained, which finds rare categories and thin tails.
     """
+    X = problem.X
     clocks = np.empty(len(X))
     clocks[problem.order] = np.random.default_rng(problem.seed).exponential(size=len(X))
     distinct = problem.order[np.unique(problem.duplicates[problem.order], return_index=True)[1]]

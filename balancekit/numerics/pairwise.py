@@ -25,9 +25,8 @@ def _complete_squares(products: Floats, left: Floats, right: Floats) -> None:
         for j in range(len(right)):
             norms = left[i] + right[j]
             square = norms - 2 * products[i, j]
-            products[i, j] = (
-                square if square > 1e-13 * norms else 0.0
-            )  # equal rows, but for rounding
+            # Between equal rows, only rounding is left.
+            products[i, j] = square if square > 1e-13 * norms else 0.0
 
 
 def squared_norms(rows: Floats) -> Floats:
@@ -140,7 +139,8 @@ class Polynomial:
         matrix = np.zeros((len(a), len(b)))
         for start in range(0, len(self.factors), 512):
             part = slice(start, start + 512)
-            left, right = self.features(a, part), self.features(b, part)
+            left = self.features(a, part)
+            right = left if b is a else self.features(b, part)
             dgemm(1.0, right.T, left.T, 1.0, matrix.T, trans_a=True, overwrite_c=True)
         return matrix
 
@@ -185,7 +185,10 @@ class Supplied:
     function: Callable[[Floats, Floats], object]
 
     def __call__(self, a: Floats, b: Floats) -> Floats:
-        matrix = np.asarray(self.function(a.copy(), b.copy()))
+        try:
+            matrix = np.asarray(self.function(a.copy(), b.copy()))
+        except (TypeError, ValueError) as error:
+            raise _unfit(f"raised {error!r}") from error
         if matrix.shape != (len(a), len(b)) or matrix.dtype.kind not in "biuf":
             raise _unfit(
                 f"returned {matrix.dtype} values of shape {matrix.shape} for matrices of "

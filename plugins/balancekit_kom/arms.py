@@ -1,5 +1,6 @@
 """Moving one arm onto the target in a kernel's geometry."""
 
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -61,9 +62,10 @@ def target_of(problem: bk.Problem) -> Floats:
 
 def spread(problem: bk.Problem, solved: Iterable[tuple[Cells, Floats]]) -> Floats:
     """From the cells' weights to the rows'. The arm that is the target keeps its own."""
-    weights = problem.sample_weight.copy()
+    weights = target_of(problem).copy()
     for cells, x in solved:
-        weights[problem.arm_rows[cells.code]] *= (x / cells.size)[cells.members]
+        rows = problem.arm_rows[cells.code]
+        weights[rows] = problem.sample_weight[rows] * (x / cells.size)[cells.members]
     return weights
 
 
@@ -77,6 +79,7 @@ def by_arm(
 class Match:
     """An arm's weights by cell, which sum to 1."""
 
+    ridge: float
     x: Floats
     mmd: float
     violation: float
@@ -89,18 +92,15 @@ class Arm:
         self.cells = cells
         self.gram: Gram = kernel.gram.toward(cells.rows, target_of(problem))
         self.missed, self.floor = cells.unseen(problem, kernel)
-        self.start: Floats | None = None
-        self.matches: dict[float, Match] = {}
+        self.recent: deque[Match] = deque(maxlen=2)
 
     def match(self, ridge: float) -> Match:
-        if ridge not in self.matches:
-            self.matches = {ridge: self._solve(ridge)}
-        return self.matches[ridge]
-
-    def _solve(self, ridge: float) -> Match:
+        for match in self.recent:
+            if match.ridge == ridge:
+                return match
         size, target, missed = self.cells.size, self.cells.target, self.missed
         qp = BoxQP(self.gram, 1.0, 0.0, np.inf, missed * target, ridge / size + missed, size)
-        x, _, violation = solve_box_qp(qp, self.start)
-        self.start = x
+        x, _, violation = solve_box_qp(qp, self.recent[-1].x if self.recent else None)
         square = self.gram.norm(x) ** 2 + missed @ np.square(x - target) + self.floor
-        return Match(x, float(np.sqrt(square)), float(violation))
+        self.recent.append(Match(ridge, x, float(np.sqrt(square)), float(violation)))
+        return self.recent[-1]

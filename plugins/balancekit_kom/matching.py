@@ -34,22 +34,27 @@ class Arms:
                 bar.update()
         return matches
 
+    @cached_property
     def default_ridge(self) -> float:
-        """The largest of a few at which imbalance in the means is small beside sampling noise.
+        """Lower the ridge for as long as each step cuts a reference error by 5%.
 
-        Take a linear outcome whose signal is as strong as its noise and lies wholly along the
-        imbalance. Its squared bias must be at most twice the variance.
+        The reference is a linear outcome, half as strong as its noise, that lies wholly along the
+        imbalance. So the stronger the confounding, the lower the ridge.
         """
         X, target = self.problem.X, self.problem.target
-        for ridge in self.variance * _DEFAULTS:
+        chosen, least = 0.0, np.inf
+        for ridge in (self.variance * _DEFAULTS).tolist():
             bias = variance = 0.0
             for arm, match in zip(self.each, self.match([ridge] * len(self.each)), strict=True):
                 gap = np.bincount(arm.cells.rows, match.x, len(X)) - target
-                bias += np.square(gap @ X).sum()
+                bias += np.square(gap @ X / 2).sum()
                 variance += match.x @ (match.x / arm.cells.size)
-            if bias <= 2 * variance:
+            if bias + variance > 0.95 * least:
                 break
-        return float(ridge)
+            chosen, least = ridge, bias + variance
+            if variance > 0.95 * least:  # a lower ridge can only add to the variance
+                break
+        return chosen
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +75,7 @@ class Matching:
 
     def solve(self, ridge: float | None, arms: Arms | None = None) -> bk.Solution:
         arms = arms or Arms(self.problem, self.build())
-        ridge = arms.default_ridge() if ridge is None else ridge
+        ridge = arms.default_ridge if ridge is None else ridge
         return self.solution(arms, [ridge] * len(arms.each), {"ridge": ridge})
 
     def solution(
