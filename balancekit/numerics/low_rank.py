@@ -41,7 +41,7 @@ def nystrom(
             if rows.start == 0:
                 features = np.empty((len(X), block.shape[1]))
             features[rows] = block
-    return features, np.maximum(diagonal - squared_norms(features), 0.0)
+    return features, np.maximum(diagonal - squared_norms(features), 1e-13 * diagonal.mean())
 
 
 def _project(

@@ -38,7 +38,7 @@ class Arms:
     def default_ridge(self) -> float:
         """Lower the ridge for as long as each step cuts a reference error by 5%.
 
-        The reference is a linear outcome, half as strong as its noise, that lies wholly along the
+        The reference is a linear outcome, as strong as its noise, that lies wholly along the
         imbalance. So the stronger the confounding, the lower the ridge.
         """
         X, target = self.problem.X, self.problem.target
@@ -47,7 +47,7 @@ class Arms:
             bias = variance = 0.0
             for arm, match in zip(self.each, self.match([ridge] * len(self.each)), strict=True):
                 gap = np.bincount(arm.cells.rows, match.x, len(X)) - target
-                bias += np.square(gap @ X / 2).sum()
+                bias += np.square(gap @ X).sum()
                 variance += match.x @ (match.x / arm.cells.size)
             if bias + variance > 0.95 * least:
                 break

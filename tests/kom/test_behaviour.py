@@ -41,8 +41,9 @@ def test_three_arms_reach_the_target(method, outside):
     target = data[data.x1 == 1].drop(columns="arm") if outside else None
     w = bk.balance("arm ~ .", data, method, target=target).weights
     wanted = (target if outside else data).x2.mean()
+    before = (data.groupby("arm").x2.mean() - wanted).abs().max()
     for _, arm in data.groupby("arm"):
-        assert np.average(arm.x2, weights=w[arm.index]) == pytest.approx(wanted, abs=0.1)
+        assert abs(np.average(arm.x2, weights=w[arm.index]) - wanted) < before / 5
 
 
 @pytest.mark.parametrize(

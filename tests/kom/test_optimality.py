@@ -10,8 +10,10 @@ from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 
 import balancekit as bk
 from balancekit_kom.functional import GRID
+from qp_reference import interior_point
 
 RHC = "swang1 ~ . - death"
+CASES = list(enumerate(["ATE", "ATT", "ATC"] * 3))
 
 
 def study(seed, estimand, n=36):
@@ -35,22 +37,12 @@ def moving(data, weights, estimand):
         yield arm, rows, own / own.sum()
 
 
-def conic(P, q, A, b, cones):
-    settings = clarabel.DefaultSettings()
-    settings.verbose = False
-    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-11
-    P, A = sparse.csc_matrix(np.triu(P)), sparse.csc_matrix(A)
-    return np.array(clarabel.DefaultSolver(P, q, A, b, cones, settings).solve().x)
-
-
 def on_simplex(K, rows, target, ridge):
-    m = len(rows)
-    cones = [clarabel.ZeroConeT(1), clarabel.NonnegativeConeT(m)]
-    P, q = K[np.ix_(rows, rows)] + np.diag(ridge), -K[rows] @ target
-    return conic(P, q, np.vstack([np.ones(m), -np.eye(m)]), np.r_[1, np.zeros(m)], cones)
+    quadratic = K[np.ix_(rows, rows)] + np.diag(ridge)
+    return interior_point(quadratic, K[rows] @ target, np.ones((1, len(rows))), [1], 0, np.inf)
 
 
-@pytest.mark.parametrize(("seed", "estimand"), enumerate(["ATE", "ATT", "ATC"]))
+@pytest.mark.parametrize(("seed", "estimand"), CASES[:3])
 @pytest.mark.parametrize("ridge", [0.01, 3.0])
 @pytest.mark.parametrize("kernel", ["linear", "rbf", laplacian_kernel])
 def test_kom(kernel, ridge, seed, estimand):
@@ -76,7 +68,7 @@ def test_kom(kernel, ridge, seed, estimand):
     assert w.info["kkt_violation"] < 1e-9
 
 
-@pytest.mark.parametrize(("seed", "estimand"), enumerate(["ATE", "ATT", "ATC"] * 2))
+@pytest.mark.parametrize(("seed", "estimand"), CASES)
 def test_energy(seed, estimand):
     data, X, target = study(seed, estimand)
     w = bk.balance("t ~ .", data, "energy", estimand=estimand, sample_weight="s")
@@ -106,12 +98,19 @@ def wong_and_chan(K, s, rows, target, lam):
         A += [-t[j] - slope, slope - t[j], -2 * Z[j, rows] @ x]
         b.append([1.0, -1.0, -2 * Z[j] @ target])
     cones = [clarabel.NonnegativeConeT(m + 1), *[clarabel.SecondOrderConeT(3)] * r]
-    quadratic = np.diag(0.02 * N / s[rows] @ x)
-    found = conic(quadratic, mu[0], np.vstack(A), np.concatenate(b), cones)
+    quadratic, A = (
+        sparse.csc_matrix(np.diag(0.02 * N / s[rows] @ x)),
+        sparse.csc_matrix(np.vstack(A)),
+    )
+    settings = clarabel.DefaultSettings()
+    settings.verbose = False
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-11
+    solver = clarabel.DefaultSolver(quadratic, mu[0], A, np.concatenate(b), cones, settings)
+    found = np.array(solver.solve().x)
     return found[:m], found[m] + N / d[-1]
 
 
-@pytest.mark.parametrize(("seed", "estimand"), enumerate(["ATE", "ATT", "ATC"] * 3))
+@pytest.mark.parametrize(("seed", "estimand"), CASES)
 def test_kcb_is_optimal_at_the_first_lambda_that_reaches_the_floor(seed, estimand):
     data, X, target = study(seed, estimand)
     w = bk.balance("t ~ .", data, "kcb", estimand=estimand, sample_weight="s")

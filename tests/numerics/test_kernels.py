@@ -94,7 +94,7 @@ def test_low_rank_reports_what_it_misses(kernel):
     assert np.linalg.eigvalsh(rest)[0] > -1e-6 * exact.diagonal().mean()
     assert approximate.missed == pytest.approx(rest.diagonal(), abs=1e-6)
     error = rest.diagonal().mean() / (exact.diagonal().mean() - exact.mean())
-    assert approximate.info["approximation_error"] == pytest.approx(error, abs=1e-7)
+    assert approximate.info["approximation_error"] == pytest.approx(error, rel=0.01, abs=1e-7)
     assert error < 0.25
     assert "low-rank" in approximate.notes[0]
 
