@@ -5,9 +5,12 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg.lapack import dpstrf
 
 from balancekit.arrays import Floats, Ints
 from balancekit.numerics.compiled import compiled
+
+_RANK_CUTOFF = 1e-13
 
 
 @compiled
@@ -21,12 +24,12 @@ def _combine_rows(matrix: Floats, rows: Ints, coefficients: Floats) -> Floats:
 
 
 @compiled
-def _block(matrix: Floats, rows: Ints) -> Floats:
-    block = np.empty((len(rows), len(rows)))
+def submatrix(matrix: Floats, rows: Ints, columns: Ints) -> Floats:
+    block = np.empty((len(rows), len(columns)))
     for i in range(len(rows)):
         row = matrix[rows[i]]
-        for j in range(len(rows)):
-            block[i, j] = row[rows[j]]
+        for j in range(len(columns)):
+            block[i, j] = row[columns[j]]
     return block
 
 
@@ -54,16 +57,27 @@ class Dense:
         return float(np.sqrt(max(x @ self.dot(x), 0.0)))
 
     def take(self, rows: Ints) -> "Dense":
-        return Dense(_block(self.matrix, rows))
+        return Dense(submatrix(self.matrix, rows, rows))
 
     def toward(self, rows: Ints, target: Floats) -> "Dense":
         """The kernel of `rows`, centred on the target: there `norm(w)` is w's MMD from it."""
         pull = self.dot(target)
         shift = pull[rows] - target @ pull / 2
-        block = _block(self.matrix, rows)
+        block = submatrix(self.matrix, rows, rows)
         block -= shift
         block -= shift[:, None]
         return Dense(block)
+
+    def whitened(self, size: Floats) -> Floats | None:
+        """Centred features, orthonormal under `size`; None if the units are affinely independent."""
+        level = self.diagonal.max()
+        shifted = self.matrix + level
+        factor, pivots, rank, _ = dpstrf(shifted.T, _RANK_CUTOFF * level, lower=1, overwrite_a=1)
+        if rank == len(size):
+            return None
+        features = np.empty((len(size), rank))
+        features[pivots - 1] = np.tril(factor[:, :rank])
+        return Features(features).whitened(size)
 
     def newton(self, free: Ints, ridge: Floats, residual: Floats, excess: float) -> "Step":
         """The step d with d = `residual` off `free`, (K d + ridge·(d − residual) + b) = 0 on it,
@@ -71,7 +85,7 @@ class Dense:
         step = residual.copy()
         step[free] = 0.0
         moved = self.dot(step)
-        block = _block(self.matrix, free)
+        block = submatrix(self.matrix, free, free)
         block.flat[:: len(free) + 1] += ridge
         factor = cho_factor(block.T, lower=True, overwrite_a=True, check_finite=False)
         sides = np.array([ridge * residual[free] - moved[free], np.ones(len(free))])
@@ -105,6 +119,16 @@ class Features:
         block = self.matrix.take(rows, axis=0)
         block -= target @ self.matrix
         return Features(block)
+
+    def whitened(self, size: Floats) -> Floats | None:
+        centred = self.matrix - size @ self.matrix / size.sum()
+        scaled = centred * np.sqrt(size)[:, None]
+        values, vectors = np.linalg.eigh(scaled.T @ scaled)
+        keep = values > _RANK_CUTOFF * (self.diagonal @ size)
+        if keep.sum() >= len(size) - 1:
+            return None
+        basis: Floats = centred @ (vectors[:, keep] / np.sqrt(values[keep]))
+        return basis
 
     def newton(self, free: Ints, ridge: Floats, residual: Floats, excess: float) -> "Step":
         # Solved for the change in the features' sum, which is small and well conditioned.
