@@ -1,7 +1,7 @@
 """The entry points: from a formula and a frame to `Weights`."""
 
 from collections.abc import Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
@@ -80,7 +80,11 @@ def balance(
         context=caller_names(),
     )
     _check_support(balancer, study, estimand)
-    return warned(fit(study, Procedure(balancer, estimand, int(seed), progress, by, choice)))
+    fitted = fit(study, Procedure(balancer, estimand, int(seed), progress, by, choice))
+    for tradeoff in (part.tradeoff for part in fitted.parts if choice and part.tradeoff):
+        if isinstance(options.get(parameter := tradeoff.frontier.parameter), Real):
+            raise BalanceError(f"select= and {parameter}= each choose a point. Leave one out.")
+    return warned(fitted)
 
 
 def from_weights(

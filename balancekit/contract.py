@@ -58,6 +58,8 @@ class Frontier:
     solve: "Callable[[float], Solution] | None" = None
     """Any point. By default the balancer runs again with its option `parameter` replaced."""
     _: KW_ONLY
+    default: "Callable[[], Solution] | None" = None
+    """Where `solve` returns the frontier alone: the point to take in place of the elbow."""
     continuous: bool = True
     """Whether the weights vary smoothly, so that `select()` may search between the points."""
 
@@ -73,6 +75,8 @@ class Solution:
     """The solver's facts. An `imbalance` here replaces the core's own in the frontier."""
     notes: Sequence[str] = ()
     """Short sentences for the summary."""
+    concerns: Sequence[str] = ()
+    """Doubts that the core cannot see. They head the summary and join the one warning."""
     frontier: Frontier | None = None
     equations: Equations | None = None
     columns: Mapping[str, Floats] = field(default_factory=dict)

@@ -2,18 +2,21 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 
 from balancekit.arrays import Floats, Ints, read_only
 from balancekit.contract import Balancer, Frontier, Solution
-from balancekit.errors import BalanceError, PluginError
+from balancekit.diagnostics import arm_shares
+from balancekit.errors import BalanceError, PluginError, listing
 from balancekit.parallel import parallel_map
 from balancekit.problem import Problem
 from balancekit.progress import Show
-from balancekit.registry import supports
+from balancekit.registry import options_of, supports
 from balancekit.selection import Choice, choose
-from balancekit.solving import Tradeoff, run
+from balancekit.solving import Tradeoff, checked, run
 from balancekit.study import OUTSIDE, Study
 from balancekit.trimming import Trim
 
@@ -29,6 +32,12 @@ class Procedure:
     by: str | None = None
     choice: Choice | None = None
     trims: tuple[Trim, ...] = ()
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The balancer's, with a parameter that was selected by value in place of its own."""
+        options, choice = options_of(self.balancer), self.choice
+        return options | {choice.key: choice.value} if choice and choice.key in options else options
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +78,11 @@ class Fit:
         Where the weights themselves define the population, that is its share of the harmonic mean
         of the arms' effective sizes: the overlap weights' total, or the number of matched pairs.
         """
-        target = self.problem.target
-        sizes = np.array(
-            [_overlap(part) if target is None else target[part.rows].sum() for part in self.parts]
-        )
+        target, sampling = self.problem.target, self.study.sample_weight
+        if target is None:
+            sizes = np.array([_overlap(part) * sampling[part.rows].mean() for part in self.parts])
+        else:
+            sizes = np.array([target[part.rows].sum() for part in self.parts])
         return read_only(sizes / sizes.sum())
 
     @cached_property
@@ -98,11 +108,12 @@ class Fit:
         procedure = replace(self.procedure, choice=choice)
         if not any(part.tradeoff for part in self.parts):
             raise _no_frontier(procedure)
-        parts = tuple(
-            replace(part, solution=choose(part.tradeoff, choice)) if part.tradeoff else part
-            for part in self.parts
-        )
-        return replace(self, procedure=procedure, parts=parts)
+        parts = list(self.parts)
+        for k, part in enumerate(parts):
+            if part.tradeoff:
+                own = choice.within(len(part.rows) / len(self.study.arm))
+                parts[k] = replace(part, solution=choose(part.tradeoff, own))
+        return replace(self, procedure=procedure, parts=tuple(parts))
 
     def trim(self, trim: Trim) -> "Fit":
         trims = (*self.procedure.trims, trim)
@@ -152,64 +163,87 @@ def _overlap(part: Part) -> float:
 def fit(study: Study, procedure: Procedure) -> Fit:
     """Run the whole procedure: strata, the balancer, its tuning, selection and trimming."""
     problem = _problem(study, procedure)
-    if procedure.by is None:
-        _require_arms(study, 1)
-        if not problem.columns:
-            raise BalanceError(f"No covariate of {study.formula!r} varies: nothing to balance.")
-        parts = [Part(None, np.arange(len(study.arm)), problem, *_solve(problem, procedure))]
-    else:
-        strata = problem.category(procedure.by)
-        levels = strata.levels or ()
-        tasks = [
-            (levels[code], np.flatnonzero(strata.values == code)) for code in range(len(levels))
-        ]
-        tasks = [(label, rows) for label, rows in tasks if len(rows)]
-        quiet = replace(procedure, progress=False)
-        solved = parallel_map(_stratum, (study, quiet), tasks, procedure.progress, "Strata")
-        parts = list(solved)
-    return Fit(study, procedure, problem, tuple(parts))
+    if procedure.by is not None:
+        return Fit(study, procedure, problem, _strata(study, problem, procedure, procedure.by))
+    _require_arms(study, 1)
+    if not problem.columns:
+        raise BalanceError(f"No covariate of {study.formula!r} varies: nothing to balance.")
+    whole = Part(None, np.arange(len(study.arm)), problem, *_solve(problem, procedure))
+    return Fit(study, procedure, problem, (whole,))
 
 
 def _problem(study: Study, procedure: Procedure) -> Problem:
     from balancekit.design import read_outcome
 
-    tunes = study.outcome is not None and "outcome" in supports(procedure.balancer)
-    outcome = read_only(read_outcome(study, study.outcome or "").values) if tunes else None
+    outcome = None
+    if study.outcome is not None and "outcome" in supports(procedure.balancer):
+        outcome = read_only(read_outcome(study, study.outcome).values)
     return Problem(study, procedure.estimand, procedure.seed, outcome, procedure.progress)
 
 
 def _solve(problem: Problem, procedure: Procedure) -> tuple[Solution, Tradeoff | None]:
-    result = run(procedure.balancer, problem)
+    balancer, choice = procedure.balancer, procedure.choice
+    result = run(balancer, problem)
     frontier = result if isinstance(result, Frontier) else result.frontier
-    tradeoff = frontier and Tradeoff(procedure.balancer, problem, frontier)
-    if isinstance(result, Solution) and procedure.choice is None:
+    tradeoff = frontier and Tradeoff(balancer, problem, frontier)
+    if choice is None and isinstance(result, Solution):
         return result, tradeoff
     if tradeoff is None:
         raise _no_frontier(procedure)
-    return choose(tradeoff, procedure.choice or Choice("elbow")), tradeoff
+    if choice is None and tradeoff.frontier.default:
+        return checked(tradeoff.frontier.default(), balancer, problem), tradeoff
+    return choose(tradeoff, choice or Choice("elbow")), tradeoff
 
 
-def _stratum(shared: tuple[Study, Procedure], task: tuple[str, Ints]) -> Part:
-    (whole, procedure), (label, rows) = shared, task
+def _strata(study: Study, whole: Problem, procedure: Procedure, by: str) -> tuple[Part, ...]:
+    strata = whole.category(by)
+    groups = pd.Series(strata.values).groupby(strata.values).indices
+    if len(groups) > len(study.arm) / 4:
+        raise BalanceError(
+            f"by={by!r} has {len(groups):,} values for {len(study.arm):,} rows, too many to "
+            "balance within. Cut it into a few groups."
+        )
+    tasks = []
+    for code, positions in groups.items():
+        rows = np.asarray(positions, dtype=np.intp)
+        outcome = None if whole.outcome is None else read_only(whole.outcome[rows])
+        problem = Problem(
+            study.detach(rows), whole.estimand, whole.seed, outcome, False, whole._design_scale
+        )
+        choice = procedure.choice and procedure.choice.within(len(rows) / len(study.arm))
+        label = (strata.levels or ())[cast(int, code)]
+        tasks.append((label, rows, problem, choice))
+    results = list(parallel_map(_stratum, procedure, tasks, procedure.progress, "Strata"))
+    failed = {
+        task[0]: why for task, why in zip(tasks, results, strict=True) if isinstance(why, str)
+    }
+    if failed:
+        reasons = [f"The stratum {by} = {k!r} cannot be balanced. {v}" for k, v in failed.items()]
+        others = [f"Nor can {listing(list(failed)[3:])}."] if len(failed) > 3 else []
+        raise BalanceError("\n".join(reasons[:3] + others))
+    return tuple(part for part in results if isinstance(part, Part))
+
+
+def _stratum(procedure: Procedure, task: tuple[str, Ints, Problem, Choice | None]) -> Part | str:
+    """The stratum's solution, or why it has none."""
+    label, rows, problem, choice = task
+    if (problem.arm == OUTSIDE).all():
+        return "It is in the target, but not in the data."
+    focal = OUTSIDE if procedure.estimand == "target" else problem.focal
+    if focal is not None and not (problem.arm == focal).any():
+        return "It has no unit of the target population; leave its rows out."
     try:
-        if (whole.arm[rows] == OUTSIDE).all():
-            raise BalanceError("It is in the target, but not in the data.")
-        study = whole.take(rows)
-        problem = _problem(study, procedure)
-        focal = OUTSIDE if procedure.estimand == "target" else problem.focal
-        if focal is not None and not (study.arm == focal).any():
-            raise BalanceError("It has no unit of the target population; leave its rows out.")
-        _require_arms(study, 2)
-        if not problem.columns:
-            uniform = Solution(study.sample_weight * (study.arm != OUTSIDE))
-            return Part(label, rows, problem, uniform, None)
-        return Part(label, rows, problem, *_solve(problem, procedure))
+        _require_arms(problem._study, 2)
+        if problem.columns:
+            return Part(label, rows, problem, *_solve(problem, replace(procedure, choice=choice)))
     except PluginError:
         raise
     except BalanceError as error:
-        raise BalanceError(
-            f"The stratum {procedure.by} = {label!r} cannot be balanced. {error}"
-        ) from error
+        return str(error)
+    # Nothing varies here. The scale is that of overlap weights, which `Fit.shares` may read.
+    shares = arm_shares(problem.arm_rows, problem.sample_weight).sum(axis=0)
+    sizes = np.array([problem.sample_weight[own].sum() for own in problem.arm_rows])
+    return Part(label, rows, problem, Solution(shares / np.reciprocal(sizes).sum()), None)
 
 
 def _require_arms(study: Study, least: int) -> None:

@@ -1,5 +1,6 @@
 """Independent jobs through joblib, so that its configuration decides where they run."""
 
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -20,7 +21,13 @@ def parallel_map(
 ) -> Iterator[_Result]:
     """`work(shared, task)` for each task, in order. `shared` holds the data."""
     from joblib import Parallel, delayed
+    from joblib.parallel import get_active_backend
 
+    if client := getattr(get_active_backend()[0], "client", None):
+        # On Dask the data goes once, as a task: scattered data would die with its worker.
+        import cloudpickle
+
+        shared = client.submit(pickle.loads, cloudpickle.dumps(shared), pure=False)
     with progress_bar(show, label, len(tasks)) as bar:
         run = Parallel(n_jobs=n_jobs, return_as="generator")
         for result in run(delayed(work)(shared, task) for task in tasks):

@@ -27,6 +27,8 @@ class Problem:
     outcome: Floats | None = None
     """Only for a method that supports `"outcome"`, and only if the user named one. May hold NaN."""
     _show_progress: Show = False
+    _whole_scale: Floats | None = None
+    """For a stratum, the whole sample's `_design_scale`, since tables standardise by that."""
 
     @cached_property
     def X(self) -> Floats:
@@ -48,19 +50,25 @@ class Problem:
         """The name, source term and kind of each column of `X`."""
         return tuple(self._study.design.columns[j] for j in self._varying)
 
-    @cached_property
+    @property
     def full_rank(self) -> Floats:
         """Uncorrelated columns of SD 1 that span `X`: for methods that need a unique solution."""
+        return self.regressors[:, 1:]
+
+    @cached_property
+    def regressors(self) -> Floats:
+        """A column of ones, and then `full_rank`."""
         values, vectors = np.linalg.eigh(self.X.T @ self.X / len(self.X))
         keep = values > 1e-11 * values[-1]
-        return read_only(self.X @ (vectors[:, keep] / np.sqrt(values[keep])))
+        whitening = vectors[:, keep] / np.sqrt(values[keep])
+        regressors = self.X @ np.column_stack([np.zeros(len(whitening)), whitening])
+        regressors[:, 0] = 1.0
+        return read_only(regressors)
 
     @cached_property
     def smd_scale(self) -> Floats:
         """For each column of `X`, the SD by which the balance table divides its differences."""
-        study = self._study
-        scale = smd_scale(study.design, study.arm, study.sample_weight, self.focal)
-        return read_only(scale[self._varying] / self.scale)
+        return read_only(self._design_scale[self._varying] / self.scale)
 
     @property
     def covariates(self) -> tuple[Covariate, ...]:
@@ -141,6 +149,13 @@ class Problem:
     def progress(self, label: str, total: float | None = None) -> "tqdm[NoReturn]":
         """A progress bar: `with problem.progress("Solving", 50) as bar: bar.update()`."""
         return progress_bar(self._show_progress, label, total)
+
+    @cached_property
+    def _design_scale(self) -> Floats:
+        if self._whole_scale is not None:
+            return self._whole_scale
+        study = self._study
+        return smd_scale(study.design, study.arm, study.sample_weight, self.focal)
 
     @cached_property
     def _varying(self) -> Ints:

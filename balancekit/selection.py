@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from balancekit.arrays import Floats
 from balancekit.contract import Solution
 from balancekit.errors import BalanceError, unknown
 from balancekit.solving import Tradeoff, point_statistics
@@ -44,6 +45,10 @@ class Choice:
             raise BalanceError(f"{key}= takes a finite number that is not negative, not {value!r}.")
         return cls(key, float(value))
 
+    def within(self, share: float) -> Self:
+        """The choice for a stratum with that share of the rows."""
+        return replace(self, value=share * (self.value or 0)) if self.key == "ess" else self
+
     def __str__(self) -> str:
         return self.key if self.value is None else f"{self.key}={self.value:g}"
 
@@ -51,8 +56,15 @@ class Choice:
 def choose(tradeoff: Tradeoff, choice: Choice) -> Solution:
     parameter = tradeoff.frontier.parameter
     if choice.value is None:
-        row = _by_rule(tradeoff.table, choice.key)
-        return tradeoff.at(float(tradeoff.table[parameter].iloc[row]))
+        table = tradeoff.table
+        elbow = _elbow(table) if choice.key == "elbow" else None
+        row = 0 if choice.key == "largest" else _most_balanced(table)
+        row = row if elbow is None else _undominated(table, elbow, "imbalance")
+        solution = tradeoff.at(float(table[parameter].iloc[row]))
+        if choice.key == "elbow" and elbow is None and len(table) > 1:
+            note = "The frontier has no real elbow, so its most balanced point was taken."
+            return replace(solution, notes=(*solution.notes, note))
+        return solution
     if choice.key == parameter:
         return tradeoff.at(choice.value)
     if choice.key not in STATISTICS:
@@ -62,31 +74,40 @@ def choose(tradeoff: Tradeoff, choice: Choice) -> Solution:
     return _nearest(tradeoff, choice.key, choice.value)
 
 
-def _by_rule(table: pd.DataFrame, rule: str) -> int:
-    if rule == "largest":
-        return 0
-    imbalance = table["imbalance"].to_numpy()
-    size = table["weight_sum" if "weight_sum" in table else "ess"].to_numpy()
-    row = int(imbalance.argmin())
-    if rule == "elbow" and size[0] > size[row] and imbalance[0] > imbalance[row]:
-        across = (size[: row + 1] - size[row]) / (size[0] - size[row])
-        up = (imbalance[: row + 1] - imbalance[row]) / (imbalance[0] - imbalance[row])
-        sag = across - up
-        if sag.max() >= _LEAST_SAG:
-            row = int(sag.argmax())
-    return _undominated(table, row, "imbalance")
+def _denoised(table: pd.DataFrame, statistic: str) -> Floats:
+    """Exact balance shows as rounding error, which must not decide between points."""
+    values = table[statistic].to_numpy()
+    return np.where(values > 1e-7 * values.max() + 1e-10, values, 0.0)
+
+
+def _most_balanced(table: pd.DataFrame) -> int:
+    imbalance = _denoised(table, "imbalance")
+    return int(np.where(imbalance <= imbalance.min() * (1 + 1e-9), table["ess"], 0.0).argmax())
+
+
+def _elbow(table: pd.DataFrame) -> int | None:
+    """The point farthest below the chord from the largest sample to the best balance."""
+    imbalance = _denoised(table, "imbalance")
+    end = int((imbalance <= imbalance.min() * (1 + 1e-9)).argmax()) + 1
+    imbalance = imbalance[:end]
+    size = table["weight_sum" if "weight_sum" in table else "ess"].to_numpy()[:end]
+    if not (size[0] > size[-1] and imbalance[0] > imbalance[-1]):
+        return None
+    across = (size - size[-1]) / (size[0] - size[-1])
+    sag = across - (imbalance - imbalance[-1]) / (imbalance[0] - imbalance[-1])
+    return int(sag.argmax()) if sag.max() >= _LEAST_SAG else None
 
 
 def _undominated(table: pd.DataFrame, row: int, statistic: str) -> int:
     """Past exact balance the weights can still grow more even, and then that point is better."""
-    ess, values = table["ess"].to_numpy(), table[statistic].to_numpy()
-    rivals = np.where(values <= values[row] + 1e-9, ess, 0.0)
+    ess, values = table["ess"].to_numpy(), _denoised(table, statistic)
+    rivals = np.where(values <= values[row] * (1 + 1e-9), ess, 0.0)
     return int(rivals.argmax()) if rivals.max() > 1.02 * ess[row] else row
 
 
 def _largest_within(tradeoff: Tradeoff, bound: float) -> Solution:
     table = tradeoff.table
-    within = np.flatnonzero(table["max_smd"] <= bound)
+    within = np.flatnonzero(_denoised(table, "max_smd") <= bound)
     if not len(within):
         raise BalanceError(
             f"No point of the frontier has every |SMD| within max_smd={bound:g}; the best is "

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
+import numpy as np
 import pandas as pd
 
 from balancekit.arrays import Floats, Ints
@@ -98,14 +99,25 @@ class Study:
     """The number of rows of `frame` that take no part, by reason: `{"missing treatment": 3}`."""
     notes: tuple[str, ...] = ()
     """Sentences for the summary on how the data was read, such as what was imputed."""
+    missing: str = "indicator"
+    """What the user passed as `missing=`."""
 
     def take(self, rows: Ints) -> Self:
         """The study of some of its rows, which may repeat: a stratum or a bootstrap sample."""
         arm, sample_weight = self.arm[rows], self.sample_weight[rows]
+        inside = sample_weight[arm != OUTSIDE]
         return replace(
             self,
             rows=self.rows[rows],
             design=self.design.take(rows),
             arm=arm,
-            sample_weight=sample_weight / sample_weight[arm != OUTSIDE].mean(),
+            sample_weight=sample_weight / (inside.mean() if len(inside) else 1.0),
         )
+
+    def detach(self, rows: Ints) -> Self:
+        """`take`, with frames cut down to those rows, so that a stratum travels light."""
+        taken, end = self.take(rows), len(self.frame)
+        own, outside = taken.rows[taken.rows < end], taken.rows[taken.rows >= end] - end
+        target = None if self.target_frame is None else self.target_frame.take(outside)
+        positions = np.arange(len(rows))
+        return replace(taken, frame=self.frame.take(own), target_frame=target, rows=positions)

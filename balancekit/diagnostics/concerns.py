@@ -13,7 +13,12 @@ TINY_ESS_SHARE = 0.1
 
 def concerns(fit: Fit) -> list[str]:
     """Sentences for the top of the summary, and for the one warning."""
-    return [*_imbalance(fit), *_tiny_arms(fit), *_no_overlap(fit)]
+    own = [
+        concern if part.label is None else f"In stratum {part.label!r}: {concern}"
+        for part in fit.parts
+        for concern in part.solution.concerns
+    ]
+    return [*_imbalance(fit), *_tiny_arms(fit), *_no_overlap(fit), *own]
 
 
 def _imbalance(fit: Fit) -> list[str]:
@@ -24,7 +29,7 @@ def _imbalance(fit: Fit) -> list[str]:
         gaps["from the target population"] = np.abs(means - problem.target @ problem.X).max(axis=0)
     found = []
     for where, gap in gaps.items():
-        smd = gap / problem.smd_scale
+        smd = gap / problem.smd_scale if gap.max() > 1e-9 else gap
         if (count := np.count_nonzero(smd > LARGE_SMD)) > 0:
             others = f", and {count - 1} more are above {LARGE_SMD}" if count > 1 else ""
             name = problem.columns[int(smd.argmax())].name

@@ -40,8 +40,10 @@ def balance_table(
     Strata are standardised by the whole sample's SDs, so that their rows can be compared.
     """
     study = fit.study
-    design = design or study.design
-    scale = smd_scale(design, study.arm, study.sample_weight, fit.problem.focal)
+    if design is None or design is study.design:
+        design, scale = study.design, fit.problem._design_scale
+    else:
+        scale = smd_scale(design, study.arm, study.sample_weight, fit.problem.focal)
     if not by_stratum:
         return _table(study, fit.problem, design, fit.weights, scale, full)
     tables = {
