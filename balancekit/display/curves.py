@@ -1,6 +1,6 @@
 """Figures along a path: the frontier, the effect on it, the tuning search, and survival."""
 
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 from matplotlib.artist import Artist
@@ -55,10 +55,16 @@ def _axis(name: str, table: pd.DataFrame, parameter: str) -> str:
     return _AXES.get(name, name)
 
 
-def _scale(values: "pd.Series[float]") -> str:
-    """Penalties run over orders of magnitude."""
-    wide = values.name not in _AXES and 0 < 200 * values.min() < values.max()
-    return "log" if wide else "linear"
+def _scale(ax: Axes, axis: Literal["x", "y"], values: "pd.Series[float]") -> None:
+    """Penalties run over orders of magnitude, and a frontier may shrink to one point."""
+    low, high = values.min(), values.max()
+    if values.name not in _AXES and 0 < 200 * low < high:
+        ax.set(**{f"{axis}scale": "log"})
+        return
+    ax.ticklabel_format(axis=axis, style="plain", useOffset=False)
+    if high - low <= 1e-9 * max(high, 1):
+        margin = 0.1 * high if high > 1e-9 else 0.1
+        ax.set(**{f"{axis}lim": (low - margin, high + margin)})
 
 
 def _dots(values: pd.DataFrame) -> dict[str, Any]:
@@ -77,7 +83,8 @@ def frontier(ax: Axes | None, fit: Fit, x: str, y: str, stratum: object) -> Axes
         name = "Chosen, before trimming" if fit.procedure.trims else "Chosen"
         handles += ax.plot([chosen[x]], [chosen[y]], label=name, **_CHOSEN)
         ax.axvline(chosen[x], linestyle="--", **canvas.GUIDE)
-    ax.set(xscale=_scale(table[x]), yscale=_scale(table[y]))
+    _scale(ax, "x", table[x])
+    _scale(ax, "y", table[y])
     canvas.legend(ax, handles)
     return canvas.label(ax, *titles)
 
@@ -87,18 +94,20 @@ def effect(ax: Axes | None, fit: Fit, table: pd.DataFrame, x: str, title: str, n
     part = next(part for part in fit.parts if part.tradeoff)
     x_title = _axis(x, table, part.tradeoff.frontier.parameter if part.tradeoff else "")
     ax = canvas.axes(ax)
-    curves = {"Estimate and pointwise interval": table}
+    curves = {"Estimate and interval": table}
     if "versus" in table:
         pairs = table.groupby(["arm", "versus"], sort=False)
         curves = {f"{arm} vs {versus}": own for (arm, versus), own in pairs}
     handles: list[Artist] = []
     for k, (name, own) in enumerate(curves.items()):
         handles += ax.plot(own[x], own["estimate"], label=name, **canvas.stroke(k), **_dots(own))
-        ax.fill_between(own[x], own["ci_low"], own["ci_high"], **_band(k))
+        band = _band(k) | ({"linewidth": 8} if len(own) == 1 else {})
+        ax.fill_between(own[x], own["ci_low"], own["ci_high"], **band)
     ax.axhline(null, **canvas.GUIDE)
     if len(fit.parts) == 1 and x in (chosen := _chosen_point(part)):
         handles.append(ax.axvline(chosen[x], linestyle="--", label="Chosen", **canvas.GUIDE))
-    ax.set_xscale(_scale(table[x]))
+    _scale(ax, "x", table[x])
+    ax.ticklabel_format(axis="y", style="plain", useOffset=False)
     canvas.legend(ax, handles)
     return canvas.label(ax, x_title, title)
 
@@ -124,7 +133,7 @@ def trace(ax: Axes | None, fit: Fit, stratum: object) -> Axes:
     if "chosen" in table:
         chosen = table[table["chosen"]]
         handles += ax.plot(chosen["value"], chosen["score"], label="Chosen", **_CHOSEN)
-    ax.set_xscale(_scale(table["value"]))
+    _scale(ax, "x", table["value"])
     canvas.legend(ax, handles)
     return canvas.label(ax, info.get("parameter", "value"), info.get("criterion", "score"))
 

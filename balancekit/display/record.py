@@ -2,7 +2,7 @@
 
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 
 import numpy as np
@@ -14,7 +14,7 @@ from balancekit.display.render import counted, fixed
 from balancekit.display.summary import distance
 from balancekit.effects import Effect
 from balancekit.fitting import Fit
-from balancekit.registry import installed, options_of
+from balancekit.registry import installed
 from balancekit.supplied import Supplied, Unweighted
 
 _REFERENCES = (
@@ -109,9 +109,9 @@ def settings(fit: Fit) -> dict[str, str]:
         "data": _shape(study.frame),
         **{name: wording.setting(value) for name, value in arguments.items()},
         "target": "None" if target is None else _shape(target),
-        "select": str(procedure.choice),
+        "select": wording.chosen_point(fit) or "None",
         "trim": "; ".join(f"weights {trim}" for trim in procedure.trims) or "None",
-        **{name: wording.setting(value) for name, value in options_of(procedure.balancer).items()},
+        **{name: wording.setting(value) for name, value in procedure.options.items()},
     }
 
 
@@ -126,7 +126,8 @@ def solver_facts(fit: Fit) -> dict[str, str]:
         own = [
             f"{name} = {wording.setting(value)}"
             for name, value in part.solution.info.items()
-            if np.isscalar(value) or (isinstance(value, list | tuple) and len(value) <= 12)
+            if np.isscalar(value)
+            or (isinstance(value, list | tuple | Mapping) and len(value) <= 12)
         ]
         if part.label is not None:
             own += part.solution.notes

@@ -119,10 +119,11 @@ def _figures(w: Weights, table: pd.DataFrame) -> Iterator[Picture]:
         if score.startswith("propensity"):
             yield _picture("Overlap of the propensity score.", partial(w.plot.overlap, score))
     if len(fit.parts) == 1:
-        if "trace" in fit.parts[0].solution.info:
+        part = fit.parts[0]
+        if "trace" in part.solution.info:
             yield _picture("The tuning search.", w.plot.trace)
         # Any other frontier has not been solved yet, which can take far longer than the fit.
-        if wording.searched_frontier(fit):
+        if wording.searched_frontier(fit) and part.tradeoff and len(part.tradeoff.table) > 1:
             yield _picture("The frontier, with the chosen point.", w.plot.frontier)
     worst = table["smd_before"].abs().sort_values(ascending=False, kind="stable")
     sources = {column.name: column.source for column in fit.study.design.columns}

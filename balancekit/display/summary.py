@@ -15,6 +15,7 @@ from balancekit.fitting import Fit
 from balancekit.supplied import Unweighted
 
 _WORST = 6
+_VISIBLE = 0.0005  # a smaller SMD prints as 0.000
 _STRATUM_NOTES = 3
 
 
@@ -68,12 +69,11 @@ def summarise(fit: Fit) -> Summary:
 def _facts(fit: Fit) -> dict[str, str]:
     study, by = fit.study, fit.procedure.by
     point = wording.chosen_point(fit)
-    size = counted(len(study.design.variables), "covariate")
-    if len(study.design.columns) != len(study.design.variables):
-        size += f" in {counted(len(study.design.columns), 'column')}"
+    variables, columns = len(study.design.variables), len(study.design.columns)
+    size = f"{variables:,}" + (f" in {counted(columns, 'column')}" if columns != variables else "")
     facts = {
         "Method": wording.method(fit) + (f", at {point}" if point else ""),
-        "Formula": f"{shorten(' '.join(study.formula.split()), 120)}  ({size})",
+        "Covariates": f"{size}, from {shorten(' '.join(study.formula.split()), 130)}",
         "Treatment": _treatment(fit),
         "Population": wording.population(fit),
     }
@@ -94,7 +94,8 @@ def _facts(fit: Fit) -> dict[str, str]:
 def distance(fit: Fit) -> str:
     """How far a population that the weights themselves define lies from the usual ones."""
     return "largest |SMD| " + ", ".join(
-        f"from {group} {fixed(gaps.max())} ({shorten(gaps.idxmax(), 30)})"
+        f"from {group} {fixed(gaps.max())}"
+        + (f" ({shorten(gaps.idxmax(), 30)})" if gaps.max() >= _VISIBLE else "")
         for group, gaps in drift(fit).abs().items()
     )
 
@@ -139,7 +140,7 @@ def _imbalances(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
         shown = {"smd": "Unweighted"}
     if "smd_target" in table and fit.problem.focal is None:
         shown["smd_target"] = "From target"
-        if table["smd_target"].max() >= 0.0005:
+        if table["smd_target"].max() >= _VISIBLE:
             candidates.insert(0, np.array([table["smd_target"].argmax()]))
     chosen = pd.unique(np.concatenate(candidates))[:_WORST]
     cells = table.iloc[now[np.isin(now, chosen)]][list(shown)].map(fixed).rename(columns=shown)

@@ -1,5 +1,6 @@
 """How a fit's method, population and arms are named, wherever they are shown."""
 
+from collections.abc import Mapping
 from dataclasses import fields
 from numbers import Real
 from typing import Any
@@ -12,7 +13,7 @@ from balancekit.registry import options_of
 from balancekit.study import OUTSIDE, Study
 
 _RULES = {
-    "elbow": "the elbow of the frontier",
+    "elbow": "the point that the elbow rule chose",
     "largest": "the largest sample on the frontier",
     "balanced": "the best balance on the frontier",
     "max_smd": "the largest sample with every |SMD| within {:g}",
@@ -50,11 +51,15 @@ def left_out(study: Study) -> str | None:
 
 
 def setting(value: object) -> str:
-    """An option's value, without a memory address or a page of numbers."""
+    """An option's value, without a memory address or needless digits."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float):
         return f"{value:.6g}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(setting, value))}]"
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{setting(k)}: {setting(v)}" for k, v in value.items()) + "}"
     text = getattr(value, "__name__", None) or repr(value)
     return type(value).__name__ if " at 0x" in text else " ".join(text.split())
 
@@ -69,8 +74,9 @@ def method(fit: Fit) -> str:
         if setting(value) != defaults[name] or (position == 0 and value is not None)
     }
     if fit.procedure.choice is not None:  # a selection overrides the option that it moves along
-        for part in fit.parts:
-            options.pop(part.tradeoff.frontier.parameter if part.tradeoff else "", None)
+        for name in {part.tradeoff.frontier.parameter for part in fit.parts if part.tradeoff}:
+            if not isinstance(options.get(name), Mapping):
+                options.pop(name, None)
     listed = ", ".join(f"{name}={shorten(setting(value), 40)}" for name, value in options.items())
     return f"{balancer.name} ({listed})" if listed else balancer.name
 
@@ -81,7 +87,7 @@ def searched_frontier(fit: Fit) -> bool:
     if part is None or part.tradeoff is None:
         return False
     if choice is None:
-        return part.solution.frontier is None
+        return part.solution.frontier is None and part.tradeoff.frontier.default is None
     return choice.key != part.tradeoff.frontier.parameter
 
 
@@ -90,6 +96,8 @@ def chosen_point(fit: Fit) -> str | None:
     choice = fit.procedure.choice
     if not searched_frontier(fit):
         return None if choice is None else f"the point {choice} of the frontier"
+    if [len(part.tradeoff.table) for part in fit.parts if part.tradeoff] == [1]:
+        return "the only point of its frontier"
     rule = _RULES["elbow"] if choice is None else _RULES[choice.key].format(choice.value)
     return f"{rule} in each stratum" if len(fit.parts) > 1 else rule + _landing(fit.parts[0])
 

@@ -160,3 +160,11 @@ def test_survival_curves_are_those_of_the_result(w):
 def test_bad_input_is_named(w, call, message):
     with pytest.raises(bk.BalanceError, match=message):
         call(w)
+
+
+def test_a_frontier_of_one_point_does_not_magnify_rounding(nsw_cps, nsw_formula):
+    w = bk.balance(nsw_formula, nsw_cps)
+    assert "the only point of its frontier" in str(w)
+    ax = w.plot.frontier()
+    assert np.ptp(ax.get_xlim()) > 10
+    assert np.ptp(ax.get_ylim()) > 0.01

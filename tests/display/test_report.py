@@ -64,7 +64,7 @@ def test_many_arms_in_strata(fit, tmp_path):
 
 
 def test_a_subset_shows_its_frontier_and_is_never_called_an_ate(fit, tmp_path):
-    page = Page(fit("svm").report(tmp_path / "study.html", "y"))
+    page = Page(fit("svm", kernel="rbf").report(tmp_path / "study.html", "y"))
     assert any("Frontier" in labels for labels in page.figures)
     assert "ATE" not in page.text
     assert "ATT" not in page.text

@@ -18,7 +18,7 @@ def test_the_summary_fits_one_screen_and_is_a_string(w):
     assert max(map(len, summary.splitlines())) <= 90
     assert "treat = 1 is treated" in summary
     assert "the whole sample (ATE)" in summary
-    assert "6 covariates in 9 columns" in words(w)
+    assert "Covariates 6 in 9 columns" in words(w)
     assert pickle.loads(pickle.dumps(summary))._repr_html_() == w._repr_html_()
 
 
@@ -55,10 +55,10 @@ def test_it_tells_of_rows_left_out_strata_sampling_weights_and_trims(fit, data):
 
 def test_it_names_the_chosen_point(fit):
     w = fit("sbw", tol=0.02)
-    assert "sbw (tol=0.02) Formula" in words(w)
+    assert "sbw (tol=0.02) Covariates" in words(w)
     assert "sbw, at the point tol=0.05 of the frontier" in words(w.select(tol=0.05))
     assert "every |SMD| within 0.1 (tol=" in words(w.select(max_smd=0.1))
-    assert "at the elbow of the frontier (lam=" in words(fit("svm"))
+    assert "the elbow rule chose (lam=" in words(fit("svm", estimand="ATE"))
     assert "elbow" not in words(fit("svm", lam=1.0))
 
 
