@@ -5,14 +5,14 @@ from itertools import combinations
 
 import numpy as np
 
-from balancekit.arrays import Floats, Ints
+from balancekit.arrays import Bools, Floats, Ints
 from balancekit.study import Covariate
 
 
 def dense_ranks(values: Floats | Ints) -> Ints:
     """0 for the smallest value, 1 for the next, and so on. Ties share a rank."""
     low, high = values.min(), values.max()
-    at_top = values == high
+    at_top: Bools = values == high
     if (at_top | (values == low)).all():
         return at_top.astype(np.intp)
     order = np.argsort(values)
@@ -28,8 +28,7 @@ def ks_distance(ranks: Ints, difference: Floats) -> float:
 
 
 def _cumulative(ranks: Ints, weights: Floats) -> Floats:
-    steps = np.bincount(ranks, weights)
-    return np.cumsum(steps, out=steps)
+    return np.bincount(ranks, weights).cumsum(dtype=np.float64)
 
 
 def _widest(gap: Floats) -> float:

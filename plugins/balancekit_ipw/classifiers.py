@@ -14,7 +14,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 import balancekit as bk
 from balancekit.numerics import Floats
-from balancekit_ipw.learner import Path, Task, grid, ranked_columns
+from balancekit_ipw.learner import Path, Task, binned_columns, grid
 from balancekit_ipw.propensity import LOG_ZERO
 
 _FOREST_TREES = 100
@@ -52,7 +52,8 @@ class Classifier:
         }
         if self.parameter is not None:
             settings[self.parameter] = self.values[position]
-        weights = {weight_keyword(model): task.weights} if np.ptp(task.weights) else {}
+        keyword = weight_keyword(model)
+        weights = {keyword: task.weights} if keyword and np.ptp(task.weights) else {}
         try:
             model.set_params(**settings).fit(self.columns[task.rows], task.labels, **weights)
             chances = np.asarray(model.predict_proba(self.columns), dtype=np.float64).T
@@ -76,7 +77,7 @@ def forest(
     low, high = map(int, bounds or (max(2, rows // 2000), max(3, rows // 10)))
     return Classifier(
         RandomForestClassifier(trees or _FOREST_TREES, max_depth=depth),
-        ranked_columns(problem),
+        binned_columns(problem),
         int(problem.rng.integers(2**31)),
         "min_samples_leaf",
         grid(low, high, 21)[::-1],

@@ -1,5 +1,6 @@
 """What the search minimises: the imbalance between the arms, or between an arm and the target."""
 
+from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
@@ -8,7 +9,7 @@ import balancekit as bk
 from balancekit.diagnostics import Distributions
 from balancekit.numerics import Floats, Ints
 
-CRITERIA = {
+CRITERIA: dict[str, Callable[..., Floats]] = {
     "heterogeneity": np.sum,
     "max_smd": np.max,
     "mean_smd": np.mean,

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 import balancekit as bk
 from balancekit.numerics import Floats, Ints
 
+_BINS = 128
+
 Path = Callable[[int], Floats]
 """From a position in `Learner.values` to logits for all of the problem's rows, classes by rows."""
 
@@ -47,22 +49,21 @@ def grid(low: float, high: float, points: int = 61) -> list[float]:
     return list(np.unique(values.round().astype(int) if whole else values).tolist())
 
 
-def ranked_columns(problem: bk.Problem, bins: int = 128) -> NDArray[np.uint8]:
-    """The design cut at its quantiles, for trees, in one byte a value.
+def quantile_bins(column: Floats) -> NDArray[np.uint8]:
+    """Codes in the order of the values. Trees need no more, and learn from them far sooner."""
+    edges, counts = np.unique(column, return_counts=True)
+    if len(edges) > _BINS:
+        at = np.searchsorted(counts.cumsum(), np.arange(1, _BINS) * len(column) / _BINS)
+        # A heavily tied value keeps a bin to itself.
+        edges = edges[np.union1d(at, np.flatnonzero(counts[1:] > len(column) / 50))]
+    return np.searchsorted(edges, column).astype(np.uint8)
 
-    Trees break ties by position, so the columns take an order and a sign from their contents.
-    """
+
+def binned_columns(problem: bk.Problem) -> NDArray[np.uint8]:
+    """Trees break ties by position, so the columns take an order and a sign from their contents."""
     X = problem.X
     probe = np.empty(len(X))
     probe[problem.order] = np.random.default_rng(0).normal(size=len(X))
     keys = probe @ X
-    codes = np.empty(X.shape[::-1], dtype=np.uint8)
-    for code, j in zip(codes, np.argsort(np.abs(keys)), strict=True):
-        column = X[:, j] * (-1.0 if keys[j] < 0 else 1.0)
-        edges, counts = np.unique(column, return_counts=True)
-        if len(edges) > bins:
-            at = np.searchsorted(counts.cumsum(), np.arange(1, bins) * len(X) / bins)
-            # A heavily tied value keeps a bin to itself.
-            edges = edges[np.union1d(at, np.flatnonzero(counts[1:] > len(X) / 50))]
-        code[:] = np.searchsorted(edges, column)
-    return np.ascontiguousarray(codes.T)
+    signs = np.where(keys < 0, -1.0, 1.0)
+    return np.column_stack([quantile_bins(signs[j] * X[:, j]) for j in np.argsort(np.abs(keys))])

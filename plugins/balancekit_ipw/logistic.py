@@ -34,10 +34,6 @@ class _Fit:
     """Classes by rows: the chances that separation drives to zero."""
 
 
-def with_intercept(columns: Floats) -> Floats:
-    return np.column_stack([np.ones(len(columns)), columns])
-
-
 class PlainLogistic:
     """The textbook fit, which is also the first of any further rounds."""
 
@@ -46,7 +42,7 @@ class PlainLogistic:
 
     def __init__(self, problem: bk.Problem, tick: Callable[[], object]) -> None:
         self._problem, self._classes = problem, Classes.of(problem)
-        self._design = with_intercept(problem.full_rank)
+        self._design = problem.regressors
         self._whole = _fit(self._design, self._classes.labels, problem.sample_weight, tick)
         self.concerns = _separation(self._classes, self._whole.impossible)
 
@@ -55,7 +51,7 @@ class PlainLogistic:
         return bk.Solution(
             classes.weights(classes.log_ratios(fit.log_p)),
             info={"status": "separated" if self.concerns else "converged", "steps": fit.steps},
-            notes=self.concerns,
+            concerns=self.concerns,
             columns=propensity_columns(self._problem, fit.log_p),
             equations=bk.Equations(
                 self._design,
@@ -107,14 +103,20 @@ def _newton(
         values, vectors = np.linalg.eigh(_information(design, weights, p[1:]))
         step = vectors @ (gradient @ vectors / np.maximum(values, 1e-15 * values[-1] + 1e-300))
         gain, step = gradient @ step, step.reshape(-1, design.shape[1]).T
-        while not (point := evaluate(coefficients + step))[0] <= loss + 1e-14:
+        while True:
+            point = evaluate(coefficients + step)
+            # A leap from likely to impossible would pass over the evidence of separation.
+            if point[0] <= loss + 1e-14 and not ((p > 0.1) & (point[2] < -12)).any():
+                break
             step /= 2
-        change = point[2] - log_p
+        falling = point[2] < log_p - 0.1
         loss, coefficients, log_p = point
         tick()
         if gain < 1e-11:
-            # At a maximum the last step is tiny. Under separation it still divides chances by e.
-            return _Fit(coefficients, log_p, steps, (change < -0.1) & (log_p < -10))
+            # At a maximum the last step is tiny. Under separation it still divides chances by e,
+            # and they, unlike the vanished chance of an outlier, account for its gain.
+            separated = (p * falling).sum(axis=0) @ weights > 0.01 * gain
+            return _Fit(coefficients, log_p, steps, falling & separated)
     return None
 
 

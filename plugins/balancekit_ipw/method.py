@@ -1,7 +1,7 @@
 """The balancer: its options, and the learner that they describe."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -11,9 +11,9 @@ import numpy as np
 import balancekit as bk
 from balancekit_ipw.criteria import CRITERIA
 from balancekit_ipw.learner import Learner, grid
-from balancekit_ipw.logistic import PlainLogistic, with_intercept
+from balancekit_ipw.logistic import PlainLogistic
 
-_ROUNDS = 8
+_ROUNDS = 6
 _OWN = "a scikit-learn classifier"
 _MODEL_OPTIONS = {
     "gbm": ("trees", "depth", "learning_rate", "annealing"),
@@ -22,6 +22,13 @@ _MODEL_OPTIONS = {
     "forest": ("trees", "depth", "bounds"),
     _OWN: ("parameter", "bounds"),
 }
+_RANGES: tuple[tuple[str, Callable[[float], bool], str], ...] = (
+    ("validation", lambda v: 0 < v < 1, "the share of rows to hold out, such as 0.3"),
+    ("learning_rate", lambda v: 0 < v <= 1, "a number above 0 and at most 1"),
+    ("annealing", lambda v: 0 < v <= 1, "a factor above 0 and at most 1, such as 0.99"),
+    ("lam", lambda v: 0 < v < math.inf, 'a positive number (model="glm" has no penalty)'),
+    ("alpha", lambda v: 0 <= v <= 1, "a number from 0 (ridge) to 1 (lasso)"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +50,7 @@ class IPW:
     validation: float | None = None
     """The share of rows that is held out to score on. By default, scores are in sample."""
     rounds: int | None = None
-    """The most rounds of weighting: 8, but 1 for `"glm"`."""
+    """The most rounds of weighting: 6, but 1 for `"glm"`."""
     trees: int | None = None
     """The most trees in a round of boosting, or the trees of a forest."""
     depth: int | None = None
@@ -67,13 +74,7 @@ class IPW:
             value = getattr(self, name)
             if value is not None and (isinstance(value, bool) or value < 1):
                 raise bk.BalanceError(f"{name}= takes a whole number from 1 up, not {value!r}.")
-        for name, valid, wanted in (
-            ("validation", lambda v: 0 < v < 1, "the share of rows to hold out, such as 0.3"),
-            ("learning_rate", lambda v: 0 < v <= 1, "a number above 0 and at most 1"),
-            ("annealing", lambda v: 0 < v <= 1, "a factor above 0 and at most 1, such as 0.99"),
-            ("lam", lambda v: 0 < v < math.inf, 'a positive number (model="glm" has no penalty)'),
-            ("alpha", lambda v: 0 <= v <= 1, "a number from 0 (ridge) to 1 (lasso)"),
-        ):
+        for name, valid, wanted in _RANGES:
             if (value := getattr(self, name)) is not None and not valid(value):
                 raise bk.BalanceError(f"{name}= takes {wanted}, not {value!r}.")
         self._check_bounds()
@@ -96,7 +97,7 @@ class IPW:
             tuned = tune(
                 problem, learner, self.criterion, self.validation, self._rounds, bar.update
             )
-        return replace(tuned, notes=[*tuned.notes, *plain.concerns]) if plain else tuned
+        return replace(tuned, concerns=plain.concerns) if plain else tuned
 
     @property
     def _kind(self) -> str:
@@ -125,7 +126,7 @@ class IPW:
             low, high = map(float, self.bounds or (1e-5, 10.0))
             values = grid(low, high)[::-1] if self.lam is None else [self.lam]
             alpha = 0.5 if self.alpha is None else self.alpha
-            return ElasticNet(with_intercept(problem.X), alpha, values)
+            return ElasticNet(np.insert(problem.X, 0, 1.0, axis=1), alpha, values)
         from balancekit_ipw.classifiers import Classifier, forest
 
         if self._kind == "forest":

@@ -15,7 +15,7 @@ from balancekit_ipw.propensity import Classes, log_chances, propensity_columns
 from balancekit_ipw.reweighting import Candidates, Reweighting, Weighting
 from balancekit_ipw.search import minimise
 
-_SETTLED = 0.1  # the share of the score that a round must remove for another to follow
+_SETTLED = 0.05  # the share of the score that a round must remove for another to follow
 _STOPS = {
     "settled": "the score settled",
     "ess": "better balance would have collapsed the effective sample size",
@@ -90,7 +90,9 @@ def tune(
 
     table = pd.DataFrame(trace, columns=["round", "at", "value", "score", "ess", "allowed"])
     table["chosen"] = table.pop("at") == table["round"].map(dict(enumerate(positions, 1)))
-    values = [learner.values[position] for position in positions]
+    if learner.parameter is None:
+        table["value"] = table["round"]  # the number of rounds is then all that is searched
+    values = table["value"][table["chosen"]].tolist()
     notes = [f"Rounds of weighting: {len(values)}, after which {_STOPS[stop]}."] * (rounds > 1)
     if learner.parameter is not None:
         where = "in sample" if validation is None else f"on {validation:.0%} of the rows, held out"
@@ -103,7 +105,7 @@ def tune(
             "rounds": len(values),
             "criterion": criterion_name,
             "score": float(table["score"][table["chosen"]].iloc[-1]),
-            "parameter": learner.parameter,
+            "parameter": learner.parameter or "rounds",
             "values": values,
             "trace": table,
         },
@@ -115,7 +117,7 @@ def tune(
 def _ess_floor(problem: bk.Problem, first: Weighting) -> Floats:
     """Collapse is measured against the smallest arm too: few controls stand in for few treated."""
     smallest = effective_sizes(problem.arm_rows, problem.sample_weight).min()
-    return np.minimum(effective_sizes(problem.arm_rows, first.weights) / 2, smallest / 4)
+    return (effective_sizes(problem.arm_rows, first.weights) / 2).clip(max=smallest / 4)
 
 
 def _split(
