@@ -10,15 +10,23 @@ import argparse
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 
 import balancekit as bk
-from balancekit.solving import point_statistics
+from balancekit.diagnostics import mean_gaps
 from common import OUTPUT, RHC_FORMULA
 
 GAMMA = 0.007681192500972656  # the authors' own, for the RBF kernel
 TOLERANCE = 0.1
 SVM_POINTS = {"SVM balance": "balanced", "SVM elbow": "elbow", "SVM imbalance": "largest"}
+PUBLISHED_ESS = {
+    ("Linear", "SVM balance"): 3442,
+    ("Linear", "CARD"): 4174,
+    ("Polynomial", "SVM elbow"): 3325,
+    ("Polynomial", "CARD"): 4084,
+    ("RBF", "KCB"): 3306,
+}
 
 
 def polynomial_formula(data):
@@ -44,6 +52,12 @@ def fit_methods(data, features):
     return fits | {"CARD": fit("cardinality", tol=TOLERANCE)}
 
 
+def normed_difference(w):
+    """The paper's measure of balance, which is the linear SVM's `imbalance`."""
+    problem = w._fit.problem
+    return float(np.linalg.norm(mean_gaps(problem.X, problem.arm_rows, w._fit.weights)))
+
+
 def panels(rows, columns):
     size = (4.2 * columns, 4.0 * rows)
     return plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)
@@ -60,11 +74,10 @@ def against_cardinality(fits):
     figure, axes = panels(len(fits), 4)
     for row, (features, own) in zip(axes, fits.items(), strict=True):
         svm, card = own["SVM elbow"], own["CARD"]
-        matched = point_statistics(card._fit.problem, card._fit.parts[0].solution)
         points = {
             f"every |SMD| within {TOLERANCE}": svm.select(max_smd=TOLERANCE),
-            "nearest ESS": svm.select(ess=matched["ess"]),
-            "nearest imbalance": svm.select(imbalance=matched["imbalance"]),
+            "nearest ESS": svm.select(ess=card.ess.sum()),
+            "nearest imbalance": svm.select(imbalance=normed_difference(card)),
             "elbow": svm,
         }
         for ax, (title, point) in zip(row, points.items(), strict=True):
@@ -75,8 +88,9 @@ def against_cardinality(fits):
 def against_kom(fits):
     figure, axes = panels(1, len(fits))
     for ax, (features, own) in zip(axes[0], fits.items(), strict=True):
-        own["SVM elbow"].plot.versus(own["KOM"], names=("SVM", "KOM"), absolute=False, ax=ax)
-        ax.set_title(features)
+        svm = own["SVM elbow"].select(imbalance=normed_difference(own["KOM"]))
+        svm.plot.versus(own["KOM"], names=("SVM", "KOM"), absolute=False, ax=ax)
+        ax.set_title(f"{features}: nearest imbalance")
     return figure
 
 
@@ -95,8 +109,9 @@ def main():
         blocks[features] = comparison.to_frame()
         print(f"{features}\n\n{comparison}\n", flush=True)
     table = pd.concat(blocks, names=["features"])[["estimand", "estimate", "se", "ess"]]
+    table["paper_ess"] = pd.Series(PUBLISHED_ESS)
     table.to_csv(output / "table1.csv")
-    print(f"Table 1\n\n{table.round({'estimate': 4, 'se': 4, 'ess': 0})}")
+    print(f"Table 1\n\n{table.round({'estimate': 4, 'se': 4, 'ess': 0}).to_string(na_rep='')}")
 
     finite = {features: fits[features] for features in ("Linear", "Polynomial")}
     figures = {

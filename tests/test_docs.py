@@ -1,6 +1,7 @@
 """Every Python block of the README and the manual runs, in order, in one namespace a page."""
 
 import re
+import shutil
 import sys
 import textwrap
 import types
@@ -33,3 +34,15 @@ def test_examples_run(page, tmp_path, monkeypatch):
             exec(compile(code, ROOT / page, "exec"), vars(module))
     finally:
         plt.close("all")
+
+
+def test_the_raw_rhc_file_becomes_a_report_in_ten_lines(shared, tmp_path, monkeypatch):
+    """The tutorial's last example is fenced as `py`, since it needs a file."""
+    [code] = re.findall(r"```py\n(.*?)```", PAGES["docs/tutorial.md"], re.DOTALL)
+    assert len(code.splitlines()) <= 10
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(shared / "data" / "rhc.csv", tmp_path)
+    exec(code, {})
+    report = (tmp_path / "rhc.html").read_text(encoding="utf-8")
+    assert "dth30 = Yes" in report
+    assert "$11-$25k" in report

@@ -1,0 +1,13 @@
+"""Draw the figure of the README and the tutorial: `python docs/images/draw.py`."""
+
+from pathlib import Path
+
+import pandas as pd
+from causaldata import cps_mixtape, nsw_mixtape
+
+import balancekit as bk
+
+nsw = nsw_mixtape.load_pandas().data
+data = pd.concat([nsw[nsw.treat == 1], cps_mixtape.load_pandas().data])
+w = bk.balance("treat ~ age + educ + black + hisp + marr + nodegree + re74 + re75", data)
+w.plot.love().figure.savefig(Path(__file__).with_name("love.png"), dpi=100)
