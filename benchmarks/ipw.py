@@ -23,11 +23,10 @@ SIMULATIONS = {"A": bk.datasets.simulation_a, "B": bk.datasets.simulation_b}
 CANDIDATES = [
     {},
     {"rounds": 1},
-    {"rounds": 3},
     {"validation": 0.3},
     {"criterion": "mean_smd"},
     {"model": "elastic_net"},
-    {"model": "forest", "rounds": 1},
+    {"model": "forest"},
     {"model": "glm"},
     {"model": "glm", "rounds": 6},
 ]

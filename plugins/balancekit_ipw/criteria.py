@@ -41,7 +41,7 @@ class Criterion:
         self._distributions = Distributions(covariates)
 
     def __call__(self, weights: Floats, target: Floats) -> float:
-        """The score of the worst pair of groups. Each group counts equally, whatever its size."""
+        """The score over all pairs of groups. Each group counts equally, whatever its size."""
         groups = self._members * weights[self._rows]
         if not self._target_is_an_arm:
             groups = np.vstack([groups, target[self._rows]])
@@ -54,5 +54,7 @@ class Criterion:
         else:
             means = groups @ self._X / self._scale
             gaps = np.abs([one - other for one, other in combinations(means, 2)])
+        # Among many arms, one that cannot be balanced must not hide what the others gain.
+        overall = np.max if len(self._members) == 2 else np.mean
         # Rounded, so that the order of a sum never decides between two models.
-        return round(float(self._reduce(gaps, axis=1).max()), 10)
+        return round(float(overall(self._reduce(gaps, axis=1))), 10)

@@ -50,7 +50,7 @@ class IPW:
     validation: float | None = None
     """The share of rows that is held out to score on. By default, scores are in sample."""
     rounds: int | None = None
-    """The most rounds of weighting: 6, but 1 for `"glm"`."""
+    """The most rounds of weighting: 6, but 1 for `"glm"` and `"forest"`."""
     trees: int | None = None
     """The most trees in a round of boosting, or the trees of a forest."""
     depth: int | None = None
@@ -105,7 +105,8 @@ class IPW:
 
     @property
     def _rounds(self) -> int:
-        return self.rounds or (_ROUNDS if self._kind != "glm" and self._takes_weights else 1)
+        single = self._kind in ("glm", "forest") or not self._takes_weights
+        return self.rounds or (1 if single else _ROUNDS)
 
     @property
     def _takes_weights(self) -> bool:

@@ -80,7 +80,7 @@ def tune(
         if number == 1:
             floor = _ess_floor(problem, current)
         elif not score < (1 - _SETTLED) * before:
-            blocked = any(tried < (1 - _SETTLED) * before for tried, _, _ in probes.values())
+            blocked = any(tried < score for tried, _, _ in probes.values())
             stop = "ess" if blocked else "settled"
             break
     assert current is not None
