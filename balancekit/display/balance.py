@@ -96,9 +96,12 @@ class Groups:
     weights: dict[str, Floats]
 
     @classmethod
-    def of(cls, fit: Fit) -> Self:
+    def of(cls, fit: Fit, *, target: bool = True) -> Self:
         problem, names, after = fit.problem, arm_names(fit.study), fit.weights
         rows, outside = list(problem.arm_rows), problem.arm == OUTSIDE
+        if not target:  # its rows come last, so the others keep their positions
+            weights = {"Before": problem.sample_weight[~outside], "After": after[~outside]}
+            return cls(names, rows, weights)
         if outside.any():
             names, rows = [*names, "Outside target"], [*rows, np.flatnonzero(outside)]
             after = np.where(outside, problem.sample_weight, after)

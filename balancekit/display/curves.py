@@ -101,7 +101,7 @@ def effect(ax: Axes | None, fit: Fit, table: pd.DataFrame, x: str, title: str, n
     handles: list[Artist] = []
     for k, (name, own) in enumerate(curves.items()):
         handles += ax.plot(own[x], own["estimate"], label=name, **canvas.stroke(k), **_dots(own))
-        band = _band(k) | ({"linewidth": 8} if len(own) == 1 else {})
+        band = _band(k, edge=8 if len(own) == 1 else 0)  # one point's band has no width
         ax.fill_between(own[x], own["ci_low"], own["ci_high"], **band)
     ax.axhline(null, **canvas.GUIDE)
     if len(fit.parts) == 1 and x in (chosen := _chosen_point(part)):
@@ -112,8 +112,8 @@ def effect(ax: Axes | None, fit: Fit, table: pd.DataFrame, x: str, title: str, n
     return canvas.label(ax, x_title, title)
 
 
-def _band(series: int) -> dict[str, Any]:
-    return {"color": canvas.stroke(series)["color"], "alpha": 0.15, "linewidth": 0}
+def _band(series: int, edge: float = 0) -> dict[str, Any]:
+    return {"color": canvas.stroke(series)["color"], "alpha": 0.15, "linewidth": edge}
 
 
 def trace(ax: Axes | None, fit: Fit, stratum: object) -> Axes:

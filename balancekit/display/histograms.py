@@ -20,27 +20,28 @@ _LEVELS = 20
 _BAND = 1.15
 
 
-def covariate(ax: Axes | None, fit: Fit, found: Covariate) -> Axes:
+def covariate(ax: Axes | None, groups: Groups, found: Covariate) -> Axes:
     """Numbers hold NaN where they are missing."""
     if found.levels is not None:
-        return _categories(ax, fit, found.values.astype(np.intp), list(found.levels), found.name)
+        return _categories(ax, groups, found.values.astype(np.intp), list(found.levels), found.name)
     missing = np.isnan(found.values)
     if missing.all():
         raise BalanceError(f"{found.name!r} is missing in every row.")
     if (pair := two_values(found.values[~missing])) is None:
         where = ", where observed" if missing.any() else ""
-        return numbers(ax, fit, np.asarray(found.values, np.float64), found.name + where)
+        return numbers(ax, groups, np.asarray(found.values, np.float64), found.name + where)
     levels = [*(f"{value:g}" for value in pair), *([MISSING_LEVEL] if missing.any() else [])]
-    return _categories(ax, fit, np.where(missing, 2, found.values == pair[1]), levels, found.name)
+    return _categories(
+        ax, groups, np.where(missing, 2, found.values == pair[1]), levels, found.name
+    )
 
 
-def numbers(ax: Axes | None, fit: Fit, values: Floats, title: str) -> Axes:
+def numbers(ax: Axes | None, groups: Groups, values: Floats, title: str) -> Axes:
     """Each arm's histogram, before weighting above and after it below. NaN is left out."""
     ax = canvas.axes(ax)
     seen = ~np.isnan(values)
     edges, pooled = _edges(values[seen])
     bins = np.searchsorted(edges[1:-1], values[seen], side="right")
-    groups = Groups.of(fit)
     names, stages = groups.names, groups.shares
     heights = np.array(
         [[_tally(bins, share[seen], len(edges) - 1) for share in own] for own in stages.values()]
@@ -82,10 +83,11 @@ def _edges(values: Floats) -> tuple[Floats, bool]:
     return np.histogram_bin_edges([low, high], count), pooled
 
 
-def _categories(ax: Axes | None, fit: Fit, codes: Ints, levels: list[str], title: str) -> Axes:
+def _categories(
+    ax: Axes | None, groups: Groups, codes: Ints, levels: list[str], title: str
+) -> Axes:
     """Each level's share of each arm: hollow marks before weighting, and solid ones after."""
     shown = np.sort(np.argsort(-np.bincount(codes, minlength=len(levels)), kind="stable")[:_LEVELS])
-    groups = Groups.of(fit)
     ax = canvas.axes(ax, height=max(1.4 + 0.4 * len(shown), 2.8))
     for shares, offset in zip(groups.shares.values(), (-0.17, 0.17), strict=True):
         rows = np.arange(len(shown)) + offset

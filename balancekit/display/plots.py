@@ -1,16 +1,18 @@
 """`w.plot`: the figures of a fit. Each takes `ax=` and returns it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from balancekit.design import extend_design, read_covariate
 from balancekit.display import curves, histograms, love
-from balancekit.display.balance import worst_pair
+from balancekit.display.balance import Groups, worst_pair
 from balancekit.errors import BalanceError, unknown
 from balancekit.fitting import Fit
+from balancekit.study import OUTSIDE
 from balancekit.weights import Weights, caller_names
 
 
@@ -52,8 +54,13 @@ class Plots:
 
     def distribution(self, covariate: str, *, ax: Axes | None = None) -> Axes:
         """A column of the data, in or outside the formula, by arm, before and after weighting."""
-        found = read_covariate(self._fit.study, covariate, keep_missing=True)
-        return histograms.covariate(ax, self._fit, found)
+        study, target = self._fit.study, self._fit.study.target_frame
+        lacking = set() if target is None else set(study.frame.columns) - set(target.columns)
+        arms_only = isinstance(covariate, str) and covariate in lacking
+        if arms_only:
+            study = replace(study.take(np.flatnonzero(study.arm != OUTSIDE)), target_frame=None)
+        found = read_covariate(study, covariate, keep_missing=True)
+        return histograms.covariate(ax, Groups.of(self._fit, target=not arms_only), found)
 
     def weights(self, *, ax: Axes | None = None) -> Axes:
         """Each arm's weights."""
@@ -75,7 +82,7 @@ class Plots:
             raise unknown("score", score, scores)
         score = score or scores[0]
         title = "Propensity score" if score == "propensity" else score
-        return histograms.numbers(ax, fit, fit.columns[score], title)
+        return histograms.numbers(ax, Groups.of(fit), fit.columns[score], title)
 
     def trace(self, *, stratum: object = None, ax: Axes | None = None) -> Axes:
         """The tuning search: the score of every value that was tried."""

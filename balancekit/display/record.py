@@ -85,7 +85,9 @@ def _procedure(fit: Fit, *, cited: bool) -> list[str]:
         ]
         # A dataclass without a docstring has its signature for one.
         about = (balancer.__doc__ or "").strip().partition("\n")[0]
-        sentences += [f"The method in brief: {about}"] if about.endswith(".") else []
+        if about.endswith("."):
+            about = re.sub(r"^[A-Z](?=[a-z ])", lambda first: first[0].lower(), about)
+            sentences.append(f"That is, {about.replace('`', '')}")
     if name := fit.study.sample_weight_name:
         sentences.append(f"Every statistic includes the sampling weights {name}.")
     return sentences + [f"Weights {trim}." for trim in procedure.trims]

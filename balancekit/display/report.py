@@ -114,7 +114,8 @@ def _love(w: Weights) -> Picture:
 
 def _figures(w: Weights, table: pd.DataFrame) -> Iterator[Picture]:
     fit = w._fit
-    yield _picture("The weights in each arm.", w.plot.weights)
+    arms = len(fit.study.arms)
+    yield _picture("The weights in each arm.", w.plot.weights, 0.9 * arms if arms > 4 else None)
     for score in fit.columns:
         if score.startswith("propensity"):
             yield _picture("Overlap of the propensity score.", partial(w.plot.overlap, score))

@@ -150,11 +150,12 @@ def _imbalances(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
 
 def _overall(fit: Fit, table: pd.DataFrame) -> str:
     limit = USUAL["smd"]
-    before, after = (exceeds("smd", table[name], limit).sum() for name in ("smd_before", "smd"))
-    start = f"|SMD| is above {limit} in {before:,} of {counted(len(table), 'column')}"
+    tally = (exceeds("smd", table[name], limit).sum() for name in ("smd_before", "smd"))
+    before, after = (f"{count:,}" if count else "none" for count in tally)
+    start = f"|SMD| is above {limit} in {before} of {counted(len(table), 'column')}"
     if isinstance(fit.procedure.balancer, Unweighted):
         return f"{start}."
-    return f"{start} before weighting, and in {f'{after:,}' if after else 'none'} after."
+    return f"{start} before weighting, and in {after} after."
 
 
 def _notes(fit: Fit) -> list[str]:

@@ -98,6 +98,12 @@ def test_histograms_are_weighted_and_leave_missing_values_out(w, data):
     np.testing.assert_allclose(drawn / drawn[0].sum(), tallies, atol=1e-12)
 
 
+def test_a_target_is_drawn_only_for_the_columns_that_it_has(fit, data):
+    w = fit(target=data.head(80).drop(columns=["y", "site"]))
+    for name, groups in {"age": 3, "sex": 3, "y": 2, "site": 2}.items():
+        assert len(w.plot.distribution(name).get_legend().get_texts()) == groups
+
+
 def test_level_shares_are_those_of_the_balance_table(w):
     ax, table = w.plot.distribution("income"), w.balance_table()
     rows = [f"income[{text.get_text()}]" for text in ax.get_yticklabels()]
