@@ -16,6 +16,10 @@ from balancekit.numerics.tolerances import Tolerance, check_tolerance, column_to
 
 _DEFAULT_TOL = 0.05
 _FRONTIER = (0.25, 0.2, 0.15, 0.1, 0.075, 0.05, 0.035, 0.02, 0.01, 0.005)
+_SMALL_STRATA = (
+    "The strata of exact= or fine= hold few units each, so resampling changes how many can be "
+    "matched."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,13 +103,15 @@ class Cardinality:
         if (match.smds() > tol + np.where(tol < 1e-6, 1e-6, 0)).any():
             raise RuntimeError("Cardinality matching chose a subset that breaks a tolerance.")
         info = {"tol": float(tol[held].max()), **match.info()}
+        strata = max((int((s.tally(match.kept) > 0).sum()) for s in sample.strata), default=0)
         points = sorted({*_FRONTIER, info["tol"]}, reverse=True)
         return bk.Solution(
             match.weights(),
             info=info,
-            notes=[_note(info["status"], info["gap"])],
+            notes=[_note(info["status"], info["gap"], problem.target is None and ratio is None)],
             frontier=bk.Frontier("tol", points, partial(self._at, problem, tol), continuous=False),
             pairs=matched_sets(sample, match.kept) if self.pair else None,
+            no_bootstrap=_SMALL_STRATA if min(info["kept"].values()) < 10 * strata else None,
         )
 
     def _at(self, problem: bk.Problem, own: Floats, tol: float) -> bk.Solution:
@@ -135,11 +141,11 @@ def _names(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
-def _note(status: str, gap: float) -> str:
-    if status == "optimal":
-        return "No larger subset meets the constraints."
-    stop = "The search reached its time limit. " if status == "time_limit" else ""
-    return f"{stop}The subset is proven to be within {100 * gap:.2g}% of the largest possible."
+def _note(status: str, gap: float, two_steps: bool) -> str:
+    how = "as large as" if status == "optimal" else f"within {100 * gap:.2g}% of the largest that"
+    what = "A 1:1 match was extended with more units. Each step" if two_steps else "The subset"
+    stop = " The search reached its time limit." if status == "time_limit" else ""
+    return f"{what} is proven to be {how} the constraints allow.{stop}"
 
 
 @bk.hookimpl

@@ -19,7 +19,7 @@ class _Cells:
     def __init__(self, sample: Sample, arms: Sequence[int]) -> None:
         self.sample = sample
         self.units = slice(sample.units(arms[0]).start, sample.units(arms[-1]).stop)
-        self.arm = sample.problem.arm[sample.rows[self.units]] - arms[0]
+        self.arm = sample.arm[self.units] - arms[0]
         self.cell = crossed([self.arm, *(strata.codes[self.units] for strata in sample.strata)])
         self._member = one_of_each(self.cell)
         self._rows: list[tuple[csr_array, Floats, Floats]] = []
@@ -86,8 +86,8 @@ def together(sample: Sample, quota: Ints, width: Floats, target: slice | None) -
         one, other = np.eye(len(quota))[pairs.T]
         contrasts = one * quota[pairs[:, 1:]] - other * quota[pairs[:, :1]]
         widths = np.outer(quota[pairs].prod(axis=1), width).ravel()
-        return cells.model(quota, contrasts, 0 * widths, widths, int(most))
-    center = np.outer(quota, sample.values[target].mean(axis=0)).ravel()
+        return cells.model(quota, contrasts, np.zeros(len(widths)), widths, int(most))
+    center = np.outer(quota, sample.values[target].mean(axis=0)).astype(np.float64).ravel()
     widths = np.outer(quota, width / 2).ravel()
     return cells.model(quota, np.eye(len(quota)), center, widths, int(most))
 

@@ -55,14 +55,15 @@ def run(highs: highspy.Highs) -> None:
         try:
             require(pool.submit(highs.run).result())
         finally:
-            highs.cancelSolve()  # type: ignore[no-untyped-call]
+            highs.cancelSolve()
 
 
 def incumbent(highs: highspy.Highs) -> Floats | None:
     """The best integer solution. Without one HiGHS would hand out zeros."""
     if highs.getInfo().primal_solution_status != highspy.SolutionStatus.kSolutionStatusFeasible:
         return None
-    return np.rint(np.array(highs.getSolution().col_value))
+    x: Floats = np.rint(highs.getSolution().col_value)
+    return x
 
 
 def require(status: highspy.HighsStatus) -> None:

@@ -56,4 +56,5 @@ def _out_of_reach(model: Model) -> Floats:
     reach = sizes[:, :, None, None] * ends
     low, high = reach.min(axis=2).sum(axis=1).ravel(), reach.max(axis=2).sum(axis=1).ravel()
     miss = np.maximum(low - model.center, model.center - high) - model.width
-    return np.maximum(miss.reshape(len(sizes), -1).max(axis=0), 0.0)
+    worst: Floats = miss.reshape(len(sizes), -1).max(axis=0, initial=0.0)
+    return worst

@@ -17,10 +17,12 @@ from balancekit.numerics import Floats, Ints
 from balancekit_cardinality import highs
 from balancekit_cardinality.model import Model, group_means, one_of_each, rank_within
 
+AMPLE = 3.0
+"""A margin in which rounding is easy, and which is worth only a few more rounds to widen."""
+
 _PENALTY = 100.0  # of a broken row, against the reward for a margin
 _ROUNDS = 100
 _NEW_ROWS = 100
-_AMPLE = 3.0  # a margin in which rounding is easy, and which is worth only a few more rounds
 _STATUSES = np.array([highspy.HighsBasisStatus(code) for code in range(5)])
 _SIMPLEX = {"presolve": "off", "simplex_scale_strategy": 0}
 _LOWER, _BASIC, _UPPER = range(3)
@@ -63,7 +65,7 @@ class Certificate:
             size -= 1
         return size
 
-    def _spare(self, budget: float) -> float:
+    def _spare(self, budget: float | Floats) -> float:
         return float(budget - self.cheapest + 1e-6 + 1e-11 * abs(self.cheapest))
 
 
@@ -95,12 +97,12 @@ class Relaxation:
             self._draw_bundles()
             objective = self._solve_bundles(size)
             self._settled = 0
-            ample += self.margin > _AMPLE
+            ample += self.margin > AMPLE
             self._tick()
             prices = self.certificate
             to_gain = prices.costs @ self.shares - prices.cheapest
             settled = to_gain <= max(0.02, -0.05 * objective) or ample > 3
-            margin = _AMPLE if ample > 3 and self.margin > _AMPLE else self.margin
+            margin = AMPLE if ample > 3 and self.margin > AMPLE else self.margin
             if settled and prices.slack(size) >= 0 and not len(self._broken(size, margin)):
                 self._settled = size
                 break

@@ -8,19 +8,16 @@ from scipy.sparse import csc_array, hstack
 from balancekit.numerics import Bools, Floats, Ints
 from balancekit_cardinality import highs
 from balancekit_cardinality.model import Model, group_means, rank_within
-from balancekit_cardinality.relaxation import Relaxation
+from balancekit_cardinality.relaxation import AMPLE, Relaxation
 from balancekit_cardinality.swaps import search
 
-_STEPS = 50  # in a stretch of the swap search
+_STEPS = 50  # in a stretch of the weakest swap search
 
 
 def round_shares(
-    relaxation: Relaxation, size: int, patience: int, go_on: Callable[[], bool]
+    relaxation: Relaxation, size: int, strength: int, go_on: Callable[[], bool]
 ) -> Bools | None:
-    """A subset of this size that meets every constraint.
-
-    The search gives up after `patience` stretches without progress.
-    """
+    """A subset of this size that meets every constraint, if a search of this strength finds one."""
     model, shares = relaxation.model, relaxation.vertex()
     counts = _whole_counts(model, np.bincount(model.cell, shares), size)
     if counts is None:
@@ -29,10 +26,12 @@ def round_shares(
     kept = np.empty(len(shares), dtype=np.bool_)
     kept[order] = rank_within(model.cell[order]) < counts[model.cell[order]]
     low, high = model.limits(size)
-    swaps, room = _Swaps(relaxation, kept, low, high), (high - low) / 2
-    if relaxation.margin > 1:
+    swaps, room = _Swaps(relaxation, kept, low, high, strength), (high - low) / 2
+    if relaxation.margin > AMPLE:
         # With room to spare, aim for the balance that the relaxation reached.
         swaps.run(np.maximum(room - relaxation.margin + 0.5, np.minimum(room, 0.5)))
+    # The more rows bind, the longer it can take to find the next improvement.
+    patience = 5 + strength // 2 + np.count_nonzero(relaxation.certificate.balance) // 4
     least, stalled = np.inf, 0
     while not model.admits(kept, size):
         if stalled == patience or not go_on():
@@ -42,7 +41,7 @@ def round_shares(
     return kept
 
 
-def _whole_counts(model: Model, counts: Floats, size: int) -> Ints | None:
+def _whole_counts(model: Model, counts: Floats | Ints, size: int) -> Ints | None:
     """The whole numbers of units by cell that are nearest to `counts` and meet the constraints."""
     nearest = np.rint(counts)
     if not model.counts.hold(nearest, size):
@@ -63,18 +62,25 @@ def _whole_counts(model: Model, counts: Floats, size: int) -> Ints | None:
 class _Swaps:
     """Stretches of the swap search, each among a core of the units. Changes `kept`."""
 
-    def __init__(self, relaxation: Relaxation, kept: Bools, low: Floats, high: Floats) -> None:
+    def __init__(
+        self, relaxation: Relaxation, kept: Bools, low: Floats, high: Floats, strength: int
+    ) -> None:
         model, prices = relaxation.model, np.abs(relaxation.certificate.balance)
         self._model, self._kept, self._middle = model, kept, (low + high) / 2
         self._rng = np.random.default_rng(0)  # the units are in the user's seeded order already
-        self._weight = np.sqrt(1 + 2 * prices / (prices.mean() or 1))
+        self._weight = np.sqrt(1 + 2 * np.count_nonzero(prices) * prices / (prices.sum() or 1))
+        if strength > 1:  # a long walk gains by letting coarse sums out of their limits on the way
+            self._weight /= np.sqrt(np.tile(model.step, len(model.contrasts)).clip(1))
         shares = relaxation.shares
         spare = (high - low) / 2 - np.abs(model.sums(shares) - self._middle)
-        self._each_way = 50 + int(np.count_nonzero(spare < min(relaxation.margin, 3) + 0.1))
+        self._each_way = (
+            40 + 10 * strength + int(np.count_nonzero(spare < min(relaxation.margin, 3) + 0.1))
+        )
         split = np.abs(shares - kept) > 1e-6
         units = np.lexsort((~split, np.abs(relaxation.certificate.costs).round(7)))
         tally = model.tally(kept)
         units = units[((tally > 0) & (tally < model.cell_sizes))[model.cell[units]]]
+        self._steps = _STEPS * strength
         self._pool = self._first(units, 50 * self._each_way, copies=20)
 
     def run(self, room: Floats) -> float:
@@ -95,14 +101,16 @@ class _Swaps:
         step = np.tile(model.step, len(model.contrasts))
         guarded = np.maximum(room + np.where(step > 0, np.minimum(step / 4, 1e-2), -1e-4), 1e-5)
         # Each stretch weighs the rows anew, which leads it out of the last one's minimum.
-        weight = self._weight[rows] * self._rng.lognormal(0, 0.3, len(rows))
+        weight = np.minimum(self._weight[rows], 100) * self._rng.lognormal(0, 0.3, len(rows))
         block, start, limit = (
             np.ascontiguousarray(by_row[..., rows] * weight, dtype=np.float32)
             for by_row in (changes, sums, guarded)
         )
-        rests = self._rng.integers(1, 6, (_STEPS, 2))
+        rests = self._rng.integers(1, 6, (self._steps, 2))
         self._kept[core] = best = search(block, cell, kept.copy(), start, limit, rests)
         sums += changes[best != kept].sum(axis=0)
+        self._weight[np.abs(sums) > room + 1e-9] *= 1.3  # stubborn rows come first next time
+        self._weight /= self._weight.min()
         return float(np.square(np.maximum(np.abs(sums) - room, 0)).sum())
 
     def _core(self, excess: Floats) -> Ints:

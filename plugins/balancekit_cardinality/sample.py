@@ -5,6 +5,7 @@ Searches are chaotic, so a difference in the last digit could end in another sub
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -28,7 +29,7 @@ class Strata:
         categories = tuple(problem.category(name).take(rows) for name in names)
         return cls(crossed([c.values.astype(np.intp) for c in categories]), categories)
 
-    def tally(self, units: Ints | slice) -> Ints:
+    def tally(self, units: Ints | Bools | slice) -> Ints:
         return np.bincount(self.codes[units], minlength=self.codes.max() + 1)
 
     def label(self, code: int) -> str:
@@ -74,12 +75,17 @@ class Sample:
         strata = tuple(Strata.read(problem, names, rows) for names in groups)
         return cls(problem, rows, columns, values, step, strata[0] if exact else None, strata)
 
+    @cached_property
+    def arm(self) -> Ints:
+        return self.problem.arm[self.rows]
+
     def units(self, arm: int) -> slice:
-        return slice(*np.searchsorted(np.sort(self.problem.arm), [arm, arm + 1]).tolist())
+        return slice(*np.searchsorted(self.arm, [arm, arm + 1]).tolist())
 
     def widths(self, tol: Floats) -> Floats:
         """The tolerances, less what the grid could hide."""
-        return np.maximum(tol[self.columns] * (1 - 1e-6) - 2 * _GRID * (self.step == 0), 0.0)
+        widths: Floats = tol[self.columns] * (1 - 1e-6) - 2 * _GRID * (self.step == 0)
+        return widths.clip(0.0)
 
 
 def crossed(codes: Sequence[Ints]) -> Ints:

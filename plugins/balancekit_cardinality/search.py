@@ -12,6 +12,7 @@ from balancekit_cardinality.relaxation import Relaxation
 from balancekit_cardinality.rounding import round_shares
 
 _NEAR = 2e-4  # sizes that differ by less are not worth another search by default
+_FAR = 0.01  # and a gap above this is worth a stronger one
 _TINY = 60  # units, up to which branching costs next to nothing
 _BACKSTOP = 120.0  # seconds, for a gap= that comes without a time_limit=
 
@@ -24,7 +25,7 @@ class Effort:
     gap: float | None = None
     time_limit: float | None = None
     thorough: bool = True
-    """Whether to try more sizes, and then branch a little, where rounding finds nothing."""
+    """Whether to search harder where the first descent ends far from the bound."""
 
     @property
     def seconds(self) -> float:
@@ -41,49 +42,70 @@ class Found:
     """Of the balance rows, when the relaxation reached its bound."""
 
 
-def largest_subset(model: Model, effort: Effort, seconds: float, best: Bools | None) -> Found:
-    """Improve on `best`, if there is one. Rounding goes on past the time limit until there is."""
-    deadline, relaxation = time.monotonic() + seconds, Relaxation(model, effort.tick)
-    bound = max(relaxation.solve(model.most), model.size(best))
-    prices = relaxation.certificate
+def largest_subset(model: Model, effort: Effort, seconds: float, start: Bools | None) -> Found:
+    """Improve on `start`, if there is one. Rounding goes on past the time limit until there is."""
+    search, goal = _Search(model, effort, seconds, start), effort.gap or 0.0
+    search.descend(strength=1)
+    if effort.thorough:
+        if search.bound - search.size > max(_FAR * search.bound, 1):
+            search.descend(strength=12)
+        if search.best is None:
+            search.try_skipped_sizes()
+        if search.short_of(0.0) and (search.best is None or len(model.arm) <= _TINY):
+            search.branch(40_000, mip_max_nodes=200)
+    if math.isfinite(seconds):
+        while search.short_of(goal) and search.size and search.attempt(search.size + 1, 30):
+            pass
+        if search.short_of(goal) and search.go_on():
+            left = max(search.deadline - time.monotonic(), 0.0)
+            search.branch(20_000_000, mip_rel_gap=goal, time_limit=left)
+    timed_out = search.short_of(goal) and time.monotonic() >= search.deadline
+    return Found(search.best, search.bound, timed_out, search.prices.balance)
 
-    def go_on() -> bool:
-        effort.tick()
-        return best is None or time.monotonic() < deadline
 
-    patience = 5 + int((prices.balance != 0).sum()) // 4  # more binding rows, harder to round
+class _Search:
+    """The best subset so far, and the bound on its size."""
 
-    def rounded(size: int, patience: int) -> Bools | None:
-        size = relaxation.solve(size)
-        larger = size > model.size(best)
-        return round_shares(relaxation, size, patience, go_on) if larger else None
+    def __init__(self, model: Model, effort: Effort, seconds: float, best: Bools | None) -> None:
+        self.model, self.best, self._tick = model, best, effort.tick
+        self.deadline = time.monotonic() + seconds
+        self._relaxation = Relaxation(model, effort.tick)
+        self.bound = max(self._relaxation.solve(model.most), self.size)
+        self.prices = self._relaxation.certificate
 
-    def short_of_gap() -> bool:
-        return model.size(best) < bound * (1 - (effort.gap or 0)) and go_on()
+    @property
+    def size(self) -> int:
+        return self.model.size(self.best)
 
-    # Step down from the bound ever faster, then halve the way back to the last failure.
-    near = max(1, int(_NEAR * bound))
-    failed, step = bound + 1, 0
-    while failed - model.size(best) > (near if step and best is not None else 1) and go_on():
-        size = max(failed - max(step, 1), (failed + model.size(best)) // 2)
-        kept = rounded(size, patience)
-        best, failed = (best, size) if kept is None else (kept, failed)
-        step = 2 * step or near
-    if best is None and effort.thorough:
-        # Whether a size can be met depends on its divisors too, so try some that were skipped.
-        sizes = dict.fromkeys(math.ceil(bound * part / 16) for part in range(16, 0, -1))
-        tries = (rounded(size, 4 * patience) for size in sizes)
-        best = next((kept for kept in tries if kept is not None), None)
-    if asked := math.isfinite(seconds):
-        while best is not None and short_of_gap():
-            if (kept := rounded(model.size(best) + 1, 10 * patience)) is None:
-                break
-            best = kept
-    if effort.thorough and short_of_gap() and (best is None or len(model.arm) <= _TINY):
-        best, bound = branch(prices, best, bound, 40_000, mip_max_nodes=200)
-    if asked and short_of_gap():
-        left = max(deadline - time.monotonic(), 0.0)
-        limits = {"mip_rel_gap": effort.gap or 0.0, "time_limit": left}
-        best, bound = branch(prices, best, bound, 20_000_000, **limits)
-    short = model.size(best) < bound * (1 - (effort.gap or 0))
-    return Found(best, bound, short and time.monotonic() >= deadline, prices.balance)
+    def short_of(self, gap: float) -> bool:
+        return self.size < self.bound * (1 - gap)
+
+    def go_on(self) -> bool:
+        self._tick()
+        return self.best is None or time.monotonic() < self.deadline
+
+    def attempt(self, size: int, strength: int) -> bool:
+        """Round at this size, or the next one down that is not ruled out."""
+        if not self.go_on() or (size := self._relaxation.solve(size)) <= self.size:
+            return False
+        kept = round_shares(self._relaxation, size, strength, self.go_on)
+        self.best = self.best if kept is None else kept
+        return kept is not None
+
+    def descend(self, strength: int) -> None:
+        """Step down from the bound ever faster, then halve the way back to the last failure."""
+        near = max(1, int(_NEAR * self.bound))
+        failed, step = self.bound + 1, 0
+        while failed - self.size > (near if step and self.size else 1):
+            size = max(failed - max(step, 1), (failed + self.size) // 2)
+            failed = failed if self.attempt(size, strength) else size
+            step = 2 * step or near
+
+    def try_skipped_sizes(self) -> None:
+        """A size can be possible where smaller ones are not: counts must be whole numbers."""
+        for size in dict.fromkeys(math.ceil(self.bound * part / 16) for part in range(16, 0, -1)):
+            if self.attempt(size, 4):
+                return
+
+    def branch(self, entries: int, **limits: float) -> None:
+        self.best, self.bound = branch(self.prices, self.best, self.bound, entries, **limits)

@@ -7,6 +7,7 @@ a tabu search, and where little is left undecided or more is asked for, finished
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from balancekit.numerics.gram import Dense, Gram
 from balancekit_svm.integer_search import explore, tabu
 
 _NEAR = 1e-4  # a gap that is not worth more search by default
+_FAR = 3e-3  # a gap that is worth fresh starts, in a study so small that one pair counts
 _BACKSTOP = 120.0  # seconds, for a gap= that comes without a time_limit=
 _FEW, _MOST = 60, 4000  # undecided units to branch on: by default, and on request
 
@@ -44,28 +46,30 @@ def integer_subset(
     """
     asked = gap is not None or time_limit is not None
     deadline = time.monotonic() + (time_limit or (_BACKSTOP if asked else math.inf))
-    search = _Search(problem, gram, lam, relaxed)
+    search, goal = _Search(problem, gram, lam, relaxed), gap or 0.0
     with problem.progress("Integer SVM") as bar:
 
-        def go_on(goal: float) -> bool:
+        def go_on(enough: float) -> bool:
             bar.update()
-            return search.gap > goal and time.monotonic() < deadline
+            return search.gap > enough and time.monotonic() < deadline
 
-        goal = (gap or 0.0) if asked else _NEAR
-        # Mend the rounding by swaps first: dropping pairs mends it faster, but they stay lost.
-        start = search.improve(search.rounded(), 1, lambda: go_on(goal), resize=False)
-        search.improve(start, 4, lambda: go_on(goal))
+        near = partial(go_on, _NEAR)
+        for _ in range(min(1 + 6000 // len(relaxed), 12)):
+            # Mend the rounding by swaps first: dropping pairs mends it faster, but they stay lost.
+            search.improve(search.improve(search.rounded(), 2, near, resize=False), 2, near)
+            if not go_on(_FAR):
+                break
         if not search.beta.any():
-            search.improve(search.beta, 4, lambda: go_on(goal))
-        search.branch(gap or 0.0, _FEW, 5, lambda: go_on(gap or 0.0))
+            search.improve(search.beta, 4, near)
+        search.branch(0.0, _FEW, 5, partial(go_on, 0.0))
         if asked and go_on(goal):
-            search.improve(search.beta, 50, lambda: go_on(goal))
-            search.branch(goal, _MOST, math.inf, lambda: go_on(goal))
+            search.improve(search.beta, 50, partial(go_on, goal))
+            search.branch(goal, _MOST, math.inf, partial(go_on, goal))
     if not search.beta.any():
+        beats = "was found to beat" if search.gap else "beats"
         raise bk.BalanceError(
-            f"At lam={lam:g}, {'no subset beats' if not search.gap else 'no subset was found to beat'} "
-            "the empty one: whole units cannot be balanced that closely. Raise lam; "
-            f"try lam={max(10 * lam, least_integer_lam(gram)):.2g}."
+            f"At lam={lam:g}, no subset {beats} the empty one: whole units cannot be balanced "
+            f"that closely. Raise lam; try lam={max(10 * lam, least_integer_lam(gram)):.2g}."
         )
     timed_out = search.gap > goal and time.monotonic() >= deadline
     return search.weights(), {
@@ -115,11 +119,11 @@ class _Search:
     def rounded(self) -> Floats:
         """Systematic sampling with the relaxed weights as chances, which keeps the sums near."""
         beta, order = np.zeros(len(self._sign)), self._problem.order
-        size = round(float(self._relaxed.sum()) / 2 + 1e-4)
+        size = int(self._relaxed.sum() / 2 + self._rng.uniform(0.1, 0.9))
         for sign in (1, -1):
             rows = order[self._sign[order] == sign]
             chances = self._relaxed[rows].round(4)
-            drawn = np.diff(np.floor(chances.cumsum() + 0.50005), prepend=0)
+            drawn = np.diff(np.floor(chances.cumsum() + self._rng.random()), prepend=0)
             beta[rows[np.argsort(-drawn - chances, kind="stable")[:size]]] = sign
         return beta
 
@@ -149,7 +153,7 @@ class _Search:
         """Branch and bound, over the units that the tangent plane leaves undecided."""
         undecided = self._cost[self._by_cost] <= self.objective - self._tangent + 1e-6
         core, beta = self._by_cost[undecided], self.beta.copy()
-        if len(core) > most:
+        if len(core) > most or self.gap <= gap:
             return
         path, nodes = np.empty((0, 3), dtype=np.intp), 1 + 400_000 // max(len(core), 40)
         start, gradient = self._evaluate(beta)
@@ -158,7 +162,7 @@ class _Search:
         while used < stretches and go_on():
             cutoff = self.objective / (1 - gap) - self._noise
             pull, point = kernel @ moved, origin + moved
-            value = start + moved @ (slope + pull / 2)
+            value = start + float(moved @ (slope + pull / 2))
             state = kernel, self._low[core], point, slope + pull, path
             path, exhausted = explore(*state, value, cutoff, nodes)
             moved, beta[core], before = point - origin, np.rint(point), self.objective
@@ -205,5 +209,4 @@ class _Search:
 
 
 def _rank_within(groups: Ints) -> Ints:
-    ranks: Ints = pd.Series(groups).groupby(groups).cumcount().to_numpy()
-    return ranks
+    return np.asarray(pd.Series(groups).groupby(groups).cumcount(), dtype=np.intp)

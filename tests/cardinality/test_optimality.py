@@ -143,3 +143,14 @@ def test_asking_for_more_closes_the_gap_within_the_first_bound(seed):
         for more in ({}, {"gap": 0})
     )
     assert quick["kept"][1] <= full["kept"][1] == full["bound"] <= quick["bound"]
+
+
+def test_rhc_with_all_terms_of_degree_two(rhc):
+    X = rhc.drop(columns=["swang1", "death"])
+    one, other = np.triu_indices(X.shape[1])
+    values = X.to_numpy(float)
+    new = (one != other) | (X.nunique().to_numpy() > 2)[one]
+    terms = pd.DataFrame(np.hstack([values, values[:, one[new]] * values[:, other[new]]]))
+    w = bk.balance("t ~ .", terms.add_prefix("x").assign(t=rhc.swang1), "cardinality", tol=0.1)
+    assert w.info["kept"][1] >= 2042  # Tarr and Imai (2021), with Gurobi
+    assert w.balance_table().smd.abs().max() <= 0.1

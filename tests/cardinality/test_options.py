@@ -228,3 +228,9 @@ def test_the_error_names_the_stratum_that_blocks(data, estimand):
 def test_bad_options(data, options, message):
     with pytest.raises(bk.BalanceError, match=message):
         match(data, "t ~ score + site", **options)
+
+
+def test_small_strata_rule_out_the_bootstrap(data):
+    w = match(data.assign(y=data.score**2), exact=["ward", "site", "shift"])
+    with pytest.raises(bk.BalanceError, match="few units each"):
+        w.effect("y", se="bootstrap")
