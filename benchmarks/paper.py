@@ -7,6 +7,7 @@ The file is the numeric one of the authors' replication archive, with 72 covaria
 """
 
 import argparse
+from bisect import bisect_left
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -17,7 +18,11 @@ import balancekit as bk
 from balancekit.diagnostics import mean_gaps
 from common import OUTPUT, RHC_FORMULA
 
-GAMMA = 0.007681192500972656  # the authors' own, for the RBF kernel
+KERNELS = {
+    "Linear": {"kernel": "linear"},
+    "Polynomial": {"kernel": "poly"},
+    "RBF": {"kernel": "rbf", "gamma": 0.007681192500972656},  # the authors' own
+}
 TOLERANCE = 0.1
 SVM_POINTS = {"SVM balance": "balanced", "SVM elbow": "elbow", "SVM imbalance": "largest"}
 PUBLISHED_ESS = {
@@ -29,8 +34,10 @@ PUBLISHED_ESS = {
 }
 
 
-def polynomial_formula(data):
-    """The features of `kernel="poly"` as terms, so that every method's SMDs cover them."""
+def all_terms(data, features):
+    """A formula with a term for each feature of the kernel."""
+    if features == "Linear":
+        return RHC_FORMULA
     covariates = data.columns.drop(["swang1", "death"])
     squares = [f"I(`{name}`^2)" for name in covariates if data[name].nunique() > 2]
     return " + ".join(["swang1 ~ (. - death)^2", *squares])
@@ -38,24 +45,39 @@ def polynomial_formula(data):
 
 def fit_methods(data, features):
     """One block of table 1."""
-    formula = polynomial_formula(data) if features == "Polynomial" else RHC_FORMULA
-    kernel = {"kernel": "rbf", "gamma": GAMMA} if features == "RBF" else {"kernel": "linear"}
 
     def fit(method, **options):
-        return bk.balance(formula, data, method, outcome="death", **options)
+        return bk.balance(RHC_FORMULA, data, method, outcome="death", **options)
 
-    svm = fit("svm", **kernel)
+    svm = fit("svm", **KERNELS[features])
     fits = {name: svm.select(rule) for name, rule in SVM_POINTS.items()}
-    fits["KOM"] = fit("kom", **kernel)
+    fits["KOM"] = fit("kom", **KERNELS[features])
     if features == "RBF":
         return fits | {"KCB": fit("kcb")}
-    return fits | {"CARD": fit("cardinality", tol=TOLERANCE)}
+    card = bk.balance(all_terms(data, features), data, "cardinality", tol=TOLERANCE)
+    return fits | {"CARD": bk.from_weights(RHC_FORMULA, data, card.weights, estimand="subset")}
 
 
-def normed_difference(w):
-    """The paper's measure of balance, which is the linear SVM's `imbalance`."""
-    problem = w._fit.problem
-    return float(np.linalg.norm(mean_gaps(problem.X, problem.arm_rows, w._fit.weights)))
+class Features:
+    """Balance on every feature of a kernel, where a fit's own table has just the covariates."""
+
+    def __init__(self, data, features):
+        self.problem = bk.from_weights(all_terms(data, features), data)._fit.problem
+        self.terms = dict.fromkeys(("squares", "interactions"), features == "Polynomial")
+
+    def gaps(self, w):
+        return mean_gaps(self.problem.X, self.problem.arm_rows, w.weights.to_numpy())
+
+    def nearest(self, svm, other):
+        """By the paper's normed difference in means, which is the SVM's `imbalance`."""
+        return svm.select(imbalance=float(np.linalg.norm(self.gaps(other))))
+
+    def within_tolerance(self, svm):
+        def passes(lam):
+            return (self.gaps(svm.select(lam=lam)) / self.problem.smd_scale).max() <= TOLERANCE
+
+        lams = svm.frontier["lam"].tolist()
+        return svm.select(lam=lams[bisect_left(lams, True, hi=len(lams) - 1, key=passes)])
 
 
 def panels(rows, columns):
@@ -70,26 +92,28 @@ def along_paths(fits, draw):
     return figure
 
 
-def against_cardinality(fits):
-    figure, axes = panels(len(fits), 4)
-    for row, (features, own) in zip(axes, fits.items(), strict=True):
-        svm, card = own["SVM elbow"], own["CARD"]
+def against_cardinality(fits, spaces):
+    figure, axes = panels(len(spaces), 4)
+    for row, (features, space) in zip(axes, spaces.items(), strict=True):
+        svm, card = fits[features]["SVM elbow"], fits[features]["CARD"]
         points = {
-            f"every |SMD| within {TOLERANCE}": svm.select(max_smd=TOLERANCE),
+            f"every |SMD| within {TOLERANCE}": space.within_tolerance(svm),
             "nearest ESS": svm.select(ess=card.ess.sum()),
-            "nearest imbalance": svm.select(imbalance=normed_difference(card)),
+            "nearest imbalance": space.nearest(svm, card),
             "elbow": svm,
         }
         for ax, (title, point) in zip(row, points.items(), strict=True):
-            point.plot.versus(card, names=("SVM", "CARD"), ax=ax).set_title(f"{features}: {title}")
+            point.plot.versus(card, names=("SVM", "CARD"), ax=ax, **space.terms)
+            ax.set_title(f"{features}: {title}")
     return figure
 
 
-def against_kom(fits):
-    figure, axes = panels(1, len(fits))
-    for ax, (features, own) in zip(axes[0], fits.items(), strict=True):
-        svm = own["SVM elbow"].select(imbalance=normed_difference(own["KOM"]))
-        svm.plot.versus(own["KOM"], names=("SVM", "KOM"), absolute=False, ax=ax)
+def against_kom(fits, spaces):
+    figure, axes = panels(1, len(spaces))
+    for ax, (features, space) in zip(axes[0], spaces.items(), strict=True):
+        kom = fits[features]["KOM"]
+        svm = space.nearest(fits[features]["SVM elbow"], kom)
+        svm.plot.versus(kom, names=("SVM", "KOM"), absolute=False, ax=ax, **space.terms)
         ax.set_title(f"{features}: nearest imbalance")
     return figure
 
@@ -103,7 +127,7 @@ def main():
     output.mkdir(parents=True, exist_ok=True)
 
     fits, blocks = {}, {}
-    for features in ("Linear", "Polynomial", "RBF"):
+    for features in KERNELS:
         fits[features] = fit_methods(data, features)
         comparison = bk.compare(fits[features], se="neyman")
         blocks[features] = comparison.to_frame()
@@ -113,12 +137,12 @@ def main():
     table.to_csv(output / "table1.csv")
     print(f"Table 1\n\n{table.round({'estimate': 4, 'se': 4, 'ess': 0}).to_string(na_rep='')}")
 
-    finite = {features: fits[features] for features in ("Linear", "Polynomial")}
+    spaces = {features: Features(data, features) for features in ("Linear", "Polynomial")}
     figures = {
         5: along_paths(fits, lambda plot, ax: plot.effect(se="neyman", ax=ax)),
         6: along_paths(fits, lambda plot, ax: plot.frontier(ax=ax)),
-        7: against_cardinality(finite),
-        8: against_kom(finite),
+        7: against_cardinality(fits, spaces),
+        8: against_kom(fits, spaces),
     }
     for number, figure in figures.items():
         figure.savefig(output / f"figure{number}.png", dpi=150)
