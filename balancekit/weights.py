@@ -19,7 +19,6 @@ from balancekit.effects import Sensitivity, Survival
 from balancekit.effects.variance import Inference
 from balancekit.errors import BalanceError, warn
 from balancekit.fitting import Fit
-from balancekit.registry import options_of
 from balancekit.selection import Choice
 from balancekit.study import OUTSIDE
 from balancekit.trimming import Trim
@@ -66,14 +65,14 @@ class Weights:
     @property
     def options(self) -> dict[str, Any]:
         """The method's options, defaults included."""
-        return deepcopy(options_of(self._fit.procedure.balancer))
+        return deepcopy(self._fit.procedure.options)
 
     @property
     def info(self) -> dict[str, Any]:
         """The solver's facts; with `by=`, each stratum's under `"strata"`. Trims are recorded."""
         fit = self._fit
         facts = {part.label: deepcopy(dict(part.solution.info)) for part in fit.parts}
-        info = facts[None] if fit.procedure.by is None else {"strata": facts}
+        info: dict[str, Any] = facts[None] if fit.procedure.by is None else {"strata": facts}
         if trims := fit.procedure.trims:
             counts = zip(trims, fit.trimmed_counts, strict=True)
             info["trim"] = [vars(trim) | {"changed": count} for trim, count in counts]
@@ -180,7 +179,7 @@ class Weights:
         contrast: tuple[object, object] | None = None,
         points: int = 50,
     ) -> pd.DataFrame:
-        """Up to `points` rows of the frontier, each with what `effect()` gives there."""
+        """Up to `points` rows of the frontier, evenly spread, each with its effect and interval."""
         from balancekit.effects.frontier import frontier_effects
 
         inference, names = Inference(se, cluster, level), caller_names()
@@ -230,7 +229,7 @@ class Weights:
         added |= {name: self._on_frame(values, np.nan) for name, values in fit.columns.items()}
         if fit.pairs is not None:
             pairs = self._on_frame(np.where(fit.pairs < 0, np.nan, fit.pairs), np.nan)
-            added["pair"] = pd.array(pairs, dtype="Int64")
+            added["pair"] = pd.Series(pairs, dtype="Int64").array
         frame = fit.study.frame.copy()
         for name, values in added.items():
             while name in frame.columns:  # the user's own column is never overwritten

@@ -58,7 +58,8 @@ def standardised_means(fit: Fit, outcome: Outcome, terms: Design, groups: list[B
 def _standardised(x: Floats) -> Floats:
     varies = np.ptp(x, axis=0) > 0
     x = x - x.mean(axis=0)
-    return x * (varies / np.where(varies, np.sqrt(np.einsum("ij,ij->j", x, x) / len(x)), 1.0))
+    x *= varies / np.where(varies, np.sqrt(np.einsum("ij,ij->j", x, x) / len(x)), 1.0)
+    return x
 
 
 def _basis(x: Floats, own: Bools, weights: Floats, target: Floats) -> tuple[Floats, list[int]]:
@@ -107,4 +108,4 @@ def _logistic(index: Floats) -> Floats:
 
 def _inverse(x: Floats, curvature: Floats) -> Floats:
     rooted = x * np.sqrt(curvature)[:, None]
-    return np.linalg.inv(rooted.T @ rooted + _RIDGE * np.eye(x.shape[1]))
+    return np.linalg.inv(rooted.T @ rooted + _RIDGE * np.eye(x.shape[1])).astype(np.float64)

@@ -22,7 +22,8 @@ class Measure(Protocol):
     """A statistic that can be computed again on resampled rows."""
 
     @property
-    def key(self) -> Floats: ...
+    def keys(self) -> list[Floats]:
+        """Its own values by row, which tell apart rows that the design does not."""
 
     def take(self, rows: Ints) -> Self: ...
 
@@ -54,7 +55,7 @@ def replicate(
                 f"The bootstrap is not valid for method {fitted.procedure.balancer.name!r} here: "
                 f'{reason.rstrip(".")}. Use se="auto".'
             )
-    unit = _ranks(fitted, measures[0].key) if cluster is None else cluster
+    unit = _ranks(fitted, measures) if cluster is None else cluster
     job = _Job(fitted.study, replace(fitted.procedure, progress=False), measures, unit, seed)
     show = fitted.procedure.progress
     results = list(parallel_map(_one, job, range(replicates), show, "Bootstrap", n_jobs))
@@ -71,11 +72,12 @@ def replicate(
     return [np.array(values) for values in zip(*succeeded, strict=True)]
 
 
-def _ranks(fitted: Fit, key: Floats) -> Ints:
+def _ranks(fitted: Fit, measures: Sequence[Measure]) -> Ints:
     """A numbering of the rows that follows their values, so that sorting the data changes none."""
     problem = fitted.problem
     _, first_seen = np.unique(problem.duplicates[problem.order], return_index=True)
-    keys = (key, problem.sample_weight, first_seen[problem.duplicates], problem.arm == OUTSIDE)
+    own = {id(key): key for measure in measures for key in measure.keys}.values()
+    keys = (*own, problem.sample_weight, first_seen[problem.duplicates], problem.arm == OUTSIDE)
     return np.lexsort(keys).argsort()
 
 

@@ -1,6 +1,7 @@
 """`Weights.effect`: outcomes, subgroups and pairs of arms, each with its interval."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,12 +33,12 @@ def effect(
     scale, pairs = contrasts.read_scale(scale), contrasts.read_pairs(fit, contrast)
     groups = None if subgroup is None else read_subgroup(fit, subgroup)
     several = isinstance(outcome, list | tuple | pd.Index)
-    texts = list(outcome) if several else [outcome]
-    measures = [read_means(fit, text, groups, names) for text in texts or [None]]
+    texts: Any = outcome if several else [outcome]
+    measures = [read_means(fit, text, groups, names) for text in list(texts) or [None]]
     if inference.se == "neyman":
         estimates = [neyman(fit, means, neyman_variances(fit, means)) for means in measures]
     else:
-        estimates = estimate(fit, measures, inference)
+        estimates = estimate(fit, measures, inference, max(means.width for means in measures))
     notes = [] if groups is None else [_subgroup_balance(fit, groups)]
     effects, tests = [], []
     for means, found in zip(measures, estimates, strict=True):
@@ -97,7 +98,7 @@ def effects_of(
     notes: Sequence[str] = (),
 ) -> list[Effect]:
     """One pair's contrast in each subgroup."""
-    outcome, groups, notes = means.outcome, means.subgroup, list(notes)
+    outcome, groups, notes = means.outcome, means.subgroup, [*means.cautions, *notes]
     if means.terms is not None:
         model = "logistic" if outcome.event else "linear"
         terms = list(dict.fromkeys(column.source for column in means.terms.columns))
@@ -130,6 +131,6 @@ def _risk_ratios(
         for code in pair:
             rows = fit.problem.arm_rows[code]
             rows = rows[fit.weights[rows] > 0]
-            variance += np.cov(outcome.values[rows], aweights=fit.weights[rows], ddof=0) / 2
+            variance += float(np.cov(outcome.values[rows], aweights=fit.weights[rows], ddof=0)) / 2
         points = np.exp(np.clip(0.91 * points / (np.sqrt(variance) or np.nan), -300, 300))
     return list(points.tolist())

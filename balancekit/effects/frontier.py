@@ -8,9 +8,10 @@ import pandas as pd
 
 from balancekit.arrays import Ints
 from balancekit.contract import Solution
-from balancekit.effects import contrasts
+from balancekit.effects import contrasts, linearized
 from balancekit.effects.estimation import neyman, neyman_variances
 from balancekit.effects.reading import Names, read_means
+from balancekit.effects.statistic import unit_shares
 from balancekit.effects.variance import Inference, analytic
 from balancekit.errors import BalanceError, PluginError, warn
 from balancekit.fitting import Fit
@@ -18,6 +19,7 @@ from balancekit.selection import Choice
 from balancekit.solving import Tradeoff, point_statistics
 
 _Rows = list[dict[str, object]]
+_DRIFT = 0.1
 
 
 def frontier_effects(
@@ -41,10 +43,15 @@ def frontier_effects(
         raise BalanceError(f"Method {fit.procedure.balancer.name!r} has no frontier.")
     means, cluster = read_means(fit, outcome, None, names), inference.clusters(fit)
     variances = neyman_variances(fit, means) if inference.se == "neyman" else None
+    model: linearized.Model | None = None
 
     def measure(point: Fit) -> _Rows:
+        nonlocal model
         if variances is None:
-            found = analytic(point, means(point), inference.method(point), cluster)
+            statistic, method = means(point), inference.method(point, cluster, means.width)
+            if method == "linearized" and (means.terms or not model or _drifted(model, point)):
+                model = linearized.model(point, statistic, cluster)
+            found = analytic(point, statistic, method, cluster, model)
         else:
             found = neyman(point, means, variances)
         rows: _Rows = []
@@ -57,6 +64,12 @@ def frontier_effects(
     frame = pd.DataFrame(_walk(fit, points, measure))
     by_pair = np.argsort(np.arange(len(frame)) % len(pairs), kind="stable")
     return frame.iloc[by_pair].reset_index(drop=True)
+
+
+def _drifted(model: linearized.Model, point: Fit) -> bool:
+    """Whether an arm's weight has moved so far that its outcome model must be fitted again."""
+    moved = np.bincount(point.study.arm + 1, np.abs(unit_shares(point) - model.shares)) / 2
+    return bool(moved.max() > _DRIFT)
 
 
 def _walk(fit: Fit, points: int, measure: Callable[[Fit], _Rows]) -> _Rows:

@@ -24,15 +24,15 @@ class FollowUp:
     event: Floats
 
     @property
-    def key(self) -> Floats:
-        return self.time * (2 * self.event - 1)
+    def keys(self) -> list[Floats]:
+        return [self.event, self.time]
 
     def take(self, rows: Ints) -> Self:
         return replace(self, time=self.time[rows], event=self.event[rows])
 
     def require_observed(self, fit: Fit) -> None:
         """Other weights, as in a bootstrap replicate, may keep rows that these did not."""
-        if not np.isfinite(self.key[fit.weights > 0]).all():
+        if not np.isfinite((self.time + self.event)[fit.weights > 0]).all():
             raise BalanceError("The time or the event is missing for rows that have weight.")
 
 
@@ -123,7 +123,7 @@ def _maximise(exposed: Floats, mass: Floats, events: Floats) -> tuple[Floats, Fl
 
     def curvature(free: Floats) -> Floats:
         chances: Floats = softmax(offsets + np.r_[0.0, free], axis=1)[:, 1:]
-        return np.diag(share @ chances) - (chances.T * share) @ chances
+        return np.asarray(np.diag(share @ chances) - (chances.T * share) @ chances)
 
     start = np.zeros(len(events) - 1)
     free = minimize(

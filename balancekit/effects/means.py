@@ -20,11 +20,18 @@ class Means:
     outcome: Outcome
     terms: Design | None = None
     subgroup: Covariate | None = None
+    cautions: tuple[str, ...] = ()
 
     @property
-    def key(self) -> Floats:
-        """Tells apart the rows that the design does not."""
-        return self.outcome.values
+    def width(self) -> int:
+        """The number of columns in the adjustment's regressions."""
+        subgroups = len(self.subgroup.levels or ()) if self.subgroup else 1
+        return subgroups * len(self.terms.columns) if self.terms else 0
+
+    @property
+    def keys(self) -> list[Floats]:
+        subgroup = [self.subgroup.values.astype(np.float64)] if self.subgroup else []
+        return [*(self.terms.values.T if self.terms else ()), *subgroup, self.outcome.values]
 
     def take(self, rows: Ints) -> Self:
         return replace(

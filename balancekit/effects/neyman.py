@@ -48,7 +48,8 @@ def _in_arm(problem: Problem, points: Floats, point: Ints, y: Floats) -> Floats:
                 sums[pending] = np.einsum("ik,ikp->ip", portions, powers[near])
                 pending, reach = pending[open_ended & (reach < len(points))], 4 * reach
     count, total, squares = sums[point].T
-    return np.maximum(count * y**2 - 2 * total * y + squares, 0.0) / (2 * wanted)
+    differences: Floats = count * y**2 - 2 * total * y + squares
+    return np.maximum(differences, 0.0) / (2 * wanted)
 
 
 def _portions(squared: Floats, counts: Floats, wanted: int) -> tuple[Floats, Bools]:

@@ -2,10 +2,11 @@
 
 A straight line extrapolates badly on a skewed covariate, and its imbalance then overstates the
 bias. So the weighted leave-one-out error chooses between the design, bounded curves of it and, in
-a large sample, both. It also chooses a ridge, which keeps residuals from vanishing in a wide design.
+a large sample, both. It also chooses a ridge, so that residuals do not vanish in a wide design.
 """
 
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -24,7 +25,10 @@ _BLOCK = 4096
 
 
 class _Features:
-    """The design, then a bounded copy of each continuous column, then that copy's square."""
+    """The design, then a bounded copy of each continuous column, then that copy's square.
+
+    The copy is like a normal score, without the sort: each side of the median has its own scale.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self.X = problem.X
@@ -34,6 +38,8 @@ class _Features:
         every = np.arange(self.size)
         self.candidates = [every[: len(continuous)]]
         self.candidates += [np.delete(every, self.curved), every] if len(self.curved) else []
+        sides = np.reshape([_sides(self.X[:, j]) for j in self.curved], (-1, 3))
+        self.median, self.below, self.above = sides.T[:, :, None]
 
     def blocks(self, rows: Ints) -> Iterator[tuple[slice, Floats]]:
         """Features by rows, a few rows at a time so that they stay in the cache."""
@@ -42,10 +48,24 @@ class _Features:
             span = slice(start, start + _BLOCK)
             block = np.empty((self.size, len(rows[span])))
             block[:linear] = self.X.take(rows[span], axis=0).T
-            x = block[self.curved]
+            x = block[self.curved] - self.median
+            x = np.minimum(x, 0.0) * self.below + np.maximum(x, 0.0) * self.above
             bounded = np.divide(x, np.sqrt(1 + 0.25 * x * x), out=block[linear : linear + curved])
             np.multiply(bounded, 0.5 * bounded, out=block[linear + curved :])
             yield span, block
+
+
+def _sides(column: Floats) -> tuple[float, float, float]:
+    """The median, and factors that give the values below and above it a normal one's spread."""
+    middle = [(len(column) - 1) // 2, len(column) // 2]
+    split = np.partition(column, middle[1])
+    median = (split[: middle[0] + 1].max() + split[middle[1]]) / 2
+    below, above = median - split[: middle[1]].mean(), split[middle[0] + 1 :].mean() - median
+    return median, 0.8 / max(below, 1e-3), 0.8 / max(above, 1e-3)
+
+
+# Every arm, outcome and point of a frontier shares its problem's features.
+_known: WeakKeyDictionary[Problem, _Features] = WeakKeyDictionary()
 
 
 def predict(
@@ -56,12 +76,13 @@ def predict(
     Returns the best predictions; predictions that are hardly shrunk, as shrinking would hide the
     bias; and what to add to each residual to leave its row, or its cluster, out of the fit.
     """
-    features, weights = _Features(problem), weights / weights.sum()
+    features = _known[problem] = _known.get(problem) or _Features(problem)
+    weights = weights / weights.sum()
     mean = _INTERCEPT * (weights @ y)
     y = y - mean
     # Only heavy units have leverage, so the search below does not grow with the rows.
     unit = np.arange(len(rows)) if cluster is None else cluster
-    masses = np.bincount(unit, weights)
+    masses = np.bincount(unit, weights).astype(np.float64)
     heavy = masses * (features.size + 1) > _NEGLIGIBLE_LEVERAGE
     unit, masses = np.where(heavy, heavy.cumsum(), 0)[unit], masses[heavy]
 

@@ -1,20 +1,22 @@
 """Reading outcomes, subgroups and clusters, and refusing those that would mislead."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from balancekit import design
-from balancekit.arrays import Ints
+from balancekit.arrays import Ints, require_memory
 from balancekit.effects.means import Means
-from balancekit.errors import BalanceError, listing
+from balancekit.errors import BalanceError, listing, warn
 from balancekit.fitting import Fit
 from balancekit.study import OUTSIDE, Covariate, Outcome
 
 Names = Mapping[str, Any]
 
 MOST_SUBGROUPS = 50
+_LEAKING_CORRELATION = 0.8
 
 
 def read_means(fit: Fit, text: str | None, subgroup: Covariate | None, names: Names) -> Means:
@@ -30,8 +32,9 @@ def read_means(fit: Fit, text: str | None, subgroup: Covariate | None, names: Na
     outcome, used = read_outcome(fit, left, names), design.variables_of(study, left)
     if subgroup is not None and used == {subgroup.name}:
         raise BalanceError(f"subgroup={subgroup.name!r} is the outcome. Name a baseline column.")
+    cautions = leaks(fit, outcome)
     if not tilde or right.strip() == "1":
-        return Means(outcome, None, subgroup)
+        return Means(outcome, None, subgroup, cautions)
     terms = design.read_terms(study, right, names)
     if design.variables_of(study, study.treatment) <= terms.variables:
         raise BalanceError(
@@ -40,7 +43,7 @@ def read_means(fit: Fit, text: str | None, subgroup: Covariate | None, names: Na
         )
     if used <= terms.variables:
         raise BalanceError(f"{text!r} has the outcome on both sides. Take it off the right.")
-    return Means(outcome, terms, subgroup)
+    return Means(outcome, terms, subgroup, cautions)
 
 
 def read_outcome(fit: Fit, text: str, names: Names) -> Outcome:
@@ -60,6 +63,28 @@ def read_outcome(fit: Fit, text: str, names: Names) -> Outcome:
     return outcome
 
 
+def leaks(fit: Fit, outcome: Outcome) -> tuple[str, ...]:
+    """Warn of covariates that came in through `.` and all but determine a yes/no outcome."""
+    known, formula = np.isfinite(outcome.values), fit.study.formula
+    if not outcome.event or "." not in formula or not known.any():
+        return ()
+    y = np.where(known, outcome.values - outcome.values[known].mean(), 0.0)
+    # The columns have an SD of 1, so this is their correlation with it, times its own SD.
+    strength = np.abs(y @ fit.problem.X) / known.sum()
+    strong = np.flatnonzero(strength > _LEAKING_CORRELATION * y[known].std())
+    sources = dict.fromkeys(fit.problem.columns[j].source for j in strong)
+    swept = [name for name in sources if not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", formula)]
+    if not swept:
+        return ()
+    caution = (
+        f"{listing(swept)}, which came in through `.`, all but determines {outcome.name!r}. If it "
+        "was measured after the treatment, the weights have balanced the effect away: take it out "
+        "of the formula. If before, name it there."
+    )
+    warn(caution)
+    return (caution,)
+
+
 def read_subgroup(fit: Fit, name: str) -> Covariate:
     """The levels that occur in the arms. Rows of an outside target at any other have -1."""
     found = design.read_category(fit.study, name)
@@ -70,6 +95,11 @@ def read_subgroup(fit: Fit, name: str) -> Covariate:
             f"subgroup={name!r} has {count:,} levels, and takes from 2 to {MOST_SUBGROUPS}. Cut a "
             "number into bands first."
         )
+    require_memory(
+        8.0 * len(codes) * count * len(fit.study.arms),
+        f"The error of {count} subgroups on {len(codes):,} rows",
+        "Merge some of the subgroups.",
+    )
     kept = tuple(levels[code] for code in np.flatnonzero(present))
     return Covariate(name, np.where(present, present.cumsum() - 1, -1)[codes], kept)
 

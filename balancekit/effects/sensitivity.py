@@ -42,7 +42,8 @@ def sensitivity(
             "The bounds are for plain weighted means: leave out the terms after ~. An adjusted "
             "effect has its E-value as effect(...).e_value."
         )
-    method, cluster, plain = inference.method(fit), inference.clusters(fit), means(fit)
+    cluster, plain = inference.clusters(fit), means(fit)
+    method = inference.method(fit, cluster)
     found = analytic(fit, plain, method, cluster)
     [effect] = effects_of(fit, inference, found, pair, "difference", means)
     by_outcome = [rows[plain.slopes[rows, 0].argsort()] for rows in fit.problem.arm_rows]

@@ -9,11 +9,12 @@ import pandas as pd
 
 from balancekit.arrays import Floats
 from balancekit.effects import contrasts
+from balancekit.effects.bootstrap import Measure
 from balancekit.effects.contrasts import Pair
 from balancekit.effects.estimation import effects_of
 from balancekit.effects.hazards import FollowUp, LogHazards, Risks
 from balancekit.effects.means import Means, observed
-from balancekit.effects.reading import Names, read_outcome
+from balancekit.effects.reading import Names, leaks, read_outcome
 from balancekit.effects.results import Effect, Effects, Survival
 from balancekit.effects.variance import Estimates, Inference, estimate
 from balancekit.errors import BalanceError
@@ -41,15 +42,16 @@ def survival(
             f"{events.name!r} must be 1 or yes for the event and 0 or no for censoring. For other "
             f'codes, pass a comparison such as "{events.name} == 2".'
         )
+    notes = leaks(fit, events)
     follow_up = FollowUp(times.values, events.values)
     grid = _grid(fit, follow_up)
     width = int(np.clip(_CELLS // len(fit.weights), 1, _TIMES_AT_ONCE))
     blocks = [
         Risks(times.values, events.values, grid[j : j + width]) for j in range(0, len(grid), width)
     ]
-    measures = [LogHazards(times.values, events.values), Means(events), *blocks]
+    measures: list[Measure] = [LogHazards(times.values, events.values), Means(events), *blocks]
     hazards, seen, *risks = estimate(fit, measures, inference)
-    ratios = [_hazard_ratio(fit, inference, hazards, seen, pair, events) for pair in pairs]
+    ratios = [_hazard_ratio(fit, inference, hazards, seen, pair, events, notes) for pair in pairs]
     return Survival(
         time=times.name,
         event=events.name,
@@ -64,7 +66,13 @@ def _one_or_all(effects: Sequence[Effect]) -> Effect | Effects:
 
 
 def _hazard_ratio(
-    fit: Fit, inference: Inference, hazards: Estimates, seen: Estimates, pair: Pair, event: Outcome
+    fit: Fit,
+    inference: Inference,
+    hazards: Estimates,
+    seen: Estimates,
+    pair: Pair,
+    event: Outcome,
+    notes: Sequence[str],
 ) -> Effect:
     difference = np.subtract(*np.eye(len(hazards.values))[list(pair)])
     variance = difference @ hazards.covariance.sum(axis=(0, 2)) @ difference
@@ -73,7 +81,9 @@ def _hazard_ratio(
     ratios = np.clip([result.estimate, result.ci_low, result.ci_high], 1e-12, 1e12)
     if seen.values[list(pair)].max() > _RARE:  # VanderWeele's conversion to a risk ratio
         ratios = (1 - 0.5 ** np.sqrt(ratios)) / (1 - 0.5 ** np.sqrt(1 / ratios))
-    return contrasts.record(fit, inference, seen, 0, pair, scale, event, result, ratios.tolist())
+    return contrasts.record(
+        fit, inference, seen, 0, pair, scale, event, result, ratios.tolist(), notes
+    )
 
 
 def _ends(fit: Fit, follow_up: FollowUp) -> list[float]:

@@ -18,6 +18,8 @@ from balancekit.supplied import Unweighted
 METHODS = ("auto", "stacked", "linearized", "robust", "neyman", "bootstrap")
 REPLICATES = 500
 FEW_CLUSTERS = 10
+# In an arm with fewer, the stacked interval covers about 90% of the time, or less.
+CLUSTERS_FOR_STACKED = 15
 UNITS_PER_COLUMN = 5
 
 
@@ -50,7 +52,8 @@ class Inference:
                 wanted = f"of at least {least}" if least >= 0 else "other than 0"
                 raise BalanceError(f"{name}= takes a whole number {wanted}, not {value!r}.")
 
-    def method(self, fit: Fit) -> str:
+    def method(self, fit: Fit, cluster: Ints | None, width: int = 0) -> str:
+        """The method to use, if a regression on `width` columns adjusts the outcome."""
         obstacle = stacked.obstacle(fit)
         if self.se == "stacked" and obstacle:
             raise BalanceError(
@@ -58,9 +61,10 @@ class Inference:
             )
         if self.se != "auto":
             return self.se
-        if isinstance(fit.procedure.balancer, Unweighted):
-            return "robust"  # nothing was fitted, so the weights are indeed fixed
-        return "linearized" if obstacle or _wide(fit) else "stacked"
+        if isinstance(fit.procedure.balancer, Unweighted):  # these weights are indeed fixed
+            return "linearized" if _wide(fit, width) else "robust"
+        few = cluster is not None and _fewest(fit, cluster) < CLUSTERS_FOR_STACKED
+        return "linearized" if obstacle or few or _wide(fit, width) else "stacked"
 
     def clusters(self, fit: Fit) -> Ints | None:
         if self.cluster is None:
@@ -68,8 +72,7 @@ class Inference:
         from balancekit.effects.reading import read_clusters
 
         codes = read_clusters(fit, self.cluster)
-        fewest = min(_count(codes[rows], fit.weights[rows]) for rows in fit.problem.arm_rows)
-        if fewest < 2:
+        if (fewest := _fewest(fit, codes)) < 2:
             raise BalanceError(
                 f"An arm lies within one cluster of {self.cluster!r}, so its variance cannot be "
                 "estimated. Cluster on a finer column."
@@ -95,9 +98,12 @@ class Estimates:
         return self.clusters - 1 if self.clusters else None
 
 
-def estimate(fit: Fit, measures: Sequence[Measure], inference: Inference) -> list[Estimates]:
+def estimate(
+    fit: Fit, measures: Sequence[Measure], inference: Inference, width: int = 0
+) -> list[Estimates]:
     """Each measure under the fit's weights. All share one set of bootstrap replicates."""
-    method, cluster = inference.method(fit), inference.clusters(fit)
+    cluster = inference.clusters(fit)
+    method = inference.method(fit, cluster, width)
     if method != "bootstrap":
         return [analytic(fit, measure(fit), method, cluster) for measure in measures]
     count = None if cluster is None else _count(cluster, fit.weights)
@@ -113,13 +119,20 @@ def estimate(fit: Fit, measures: Sequence[Measure], inference: Inference) -> lis
     return found
 
 
-def analytic(fit: Fit, statistic: Statistic, method: str, cluster: Ints | None) -> Estimates:
+def analytic(
+    fit: Fit,
+    statistic: Statistic,
+    method: str,
+    cluster: Ints | None,
+    model: linearized.Model | None = None,
+) -> Estimates:
     count = None if cluster is None else _count(cluster, fit.weights)
     bias = np.zeros(statistic.values.shape)
     if method == "stacked":
         influence = stacked.influence(fit, statistic)
     elif method == "linearized":
-        influence, bias = linearized.influence(fit, statistic, cluster)
+        model = model or linearized.model(fit, statistic, cluster)
+        influence, bias = linearized.influence(fit, statistic, model)
     else:
         influence = by_arm(fit.problem, unit_shares(fit)[:, None] * statistic.slopes)
         if statistic.through_target is not None:
@@ -151,11 +164,16 @@ def _count(codes: Ints, weights: Floats) -> int:
     return int(np.count_nonzero(np.bincount(codes, weights)))
 
 
-def _wide(fit: Fit) -> bool:
-    """Whether the equations have too many coefficients for their large-sample error to hold."""
+def _fewest(fit: Fit, cluster: Ints) -> int:
+    """The least number of clusters in which an arm has weight."""
+    return min(_count(cluster[rows], fit.weights[rows]) for rows in fit.problem.arm_rows)
+
+
+def _wide(fit: Fit, width: int) -> bool:
+    """Whether there are too many coefficients for a large-sample error to hold."""
     sizes = effective_sizes(fit.problem.arm_rows, fit.weights)
     equations = (part.solution.equations for part in fit.parts)
-    columns = sum(each.design.shape[1] for each in equations if each)
+    columns = max(sum(each.design.shape[1] for each in equations if each), width)
     return any(
         size < UNITS_PER_COLUMN * columns
         for code, size in enumerate(sizes)
