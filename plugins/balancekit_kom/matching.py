@@ -9,10 +9,10 @@ import numpy as np
 
 import balancekit as bk
 from balancekit.numerics.kernels import Kernel, build_kernel
-from balancekit_kom.arms import Arm, Cells, Match, by_arm, spread
+from balancekit_kom.arms import Arm, Cells, Match, by_arm, spread, target_of
 
 # Ridges, relative to the kernel's variance.
-_DEFAULTS = 0.5 / 3.0 ** np.arange(4)
+_FIRST = 0.5
 _FRONTIER = 10.0 ** np.arange(3.5, -3.1, -0.5)
 
 
@@ -36,25 +36,31 @@ class Arms:
 
     @cached_property
     def default_ridge(self) -> float:
-        """Lower the ridge for as long as each step cuts a reference error by 5%.
+        """Divide a first ridge by 3, up to three times, for as long as that cuts a reference error.
 
-        The reference is a linear outcome, as strong as its noise, that lies wholly along the
-        imbalance. So the stronger the confounding, the lower the ridge.
+        A cut of 10% earns the whole step and one of 3% none of it. Between them the step is
+        partial, so that the weights never jump with a small change in the data.
         """
-        X, target = self.problem.X, self.problem.target
-        chosen, least = 0.0, np.inf
-        for ridge in (self.variance * _DEFAULTS).tolist():
-            bias = variance = 0.0
-            for arm, match in zip(self.each, self.match([ridge] * len(self.each)), strict=True):
-                gap = np.bincount(arm.cells.rows, match.x, len(X)) - target
-                bias += np.square(gap @ X).sum()
-                variance += match.x @ (match.x / arm.cells.size)
-            if bias + variance > 0.95 * least:
+        first = _FIRST * self.variance
+        (bias, variance), steps, earned = self._reference_error(first), 0.0, 1.0
+        for step in (1, 2, 3):
+            error = bias + variance
+            if earned == 0 or bias < 0.03 * error:  # a lower ridge can only add to the variance
                 break
-            chosen, least = ridge, bias + variance
-            if variance > 0.95 * least:  # a lower ridge can only add to the variance
-                break
-        return chosen
+            bias, variance = self._reference_error(first / 3**step)
+            earned *= float(np.interp(1 - (bias + variance) / error, (0.03, 0.1), (0, 1)))
+            steps += earned
+        return float(first / 3**steps)
+
+    def _reference_error(self, ridge: float) -> tuple[float, float]:
+        """Squared bias and variance if the outcome were linear, as strong as its noise, and wholly
+        along the imbalance. So the stronger the confounding, the more a low ridge pays."""
+        X, bias, variance = self.problem.X, 0.0, 0.0
+        for arm, match in zip(self.each, self.match([ridge] * len(self.each)), strict=True):
+            gap = np.bincount(arm.cells.rows, match.x, len(X)) - target_of(self.problem)
+            bias += np.square(gap @ X).sum()
+            variance += match.x @ (match.x / arm.cells.size)
+        return bias, variance
 
 
 @dataclass(frozen=True, eq=False)
