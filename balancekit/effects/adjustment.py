@@ -57,9 +57,10 @@ def standardised_means(fit: Fit, outcome: Outcome, terms: Design, groups: list[B
 
 def _standardised(x: Floats) -> Floats:
     varies = np.ptp(x, axis=0) > 0
-    x = x - x.mean(axis=0)
-    x *= varies / np.where(varies, np.sqrt(np.einsum("ij,ij->j", x, x) / len(x)), 1.0)
-    return x
+    centred: Floats = x - x.mean(axis=0)
+    spread = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(x))
+    centred *= varies / np.where(varies, spread, 1.0)
+    return centred
 
 
 def _basis(x: Floats, own: Bools, weights: Floats, target: Floats) -> tuple[Floats, list[int]]:
