@@ -153,8 +153,8 @@ def hidden_curvature(seed):
 
 
 def shapes():
-    table = {f.__name__: errors(f, 300) for f in (interactions, many_weak, hidden_curvature)}
-    print(f"RMSE over 300 draws\n{pd.DataFrame(table)}")
+    table = {f.__name__: errors(f, 200) for f in (interactions, many_weak, hidden_curvature)}
+    print(f"RMSE over 200 draws\n{pd.DataFrame(table)}")
 
 
 if __name__ == "__main__":

@@ -135,4 +135,4 @@ def _is_dense(rows: int, rank: int | None) -> bool:
 
 def _require_features(rows: int, rank: int) -> None:
     what = f"A kernel of rank {rank:,} on {rows:,} rows"
-    require_memory(2.5 * rows * rank + 9 * rank**2, what, 'Lower rank=, or use kernel="linear".')
+    require_memory(2.5 * rows * rank + 25 * rank**2, what, 'Lower rank=, or use kernel="linear".')

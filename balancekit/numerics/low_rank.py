@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import eigh, orth
 
 from balancekit.arrays import Floats, Ints
 from balancekit.numerics.pairwise import Pairwise, squared_norms
@@ -30,14 +30,14 @@ def nystrom(
     def draw(rows: Ints, chance: Floats, count: int) -> Ints:
         return rows[np.argsort(clocks[rows] / chance[rows])[:count]]
 
-    with problem.progress("Approximating the kernel", 4 * len(X)) as bar:
+    with problem.progress("Approximating the kernel", 9 * len(X)) as bar:
         landmarks = draw(distinct, share, max(rank // 2, 1))
         missed = diagonal.copy()
         for rows, block in _project(X, landmarks, function, rank, bar.update):
             missed[rows] -= squared_norms(block)
         unexplained = distinct[missed[distinct] > 1e-9 * diagonal.mean()]
-        landmarks = np.union1d(landmarks, draw(unexplained, share * missed, rank))
-        for rows, block in _project(X, landmarks, function, rank, lambda n: bar.update(3 * n)):
+        landmarks = np.union1d(landmarks, draw(unexplained, share * missed, 2 * rank))
+        for rows, block in _project(X, landmarks, function, rank, lambda n: bar.update(8 * n)):
             if rows.start == 0:
                 features = np.empty((len(X), block.shape[1]))
             features[rows] = block
@@ -47,11 +47,17 @@ def nystrom(
 def _project(
     X: Floats, landmarks: Ints, function: Pairwise, rank: int, done: Callable[[int], object]
 ) -> Iterator[tuple[slice, Floats]]:
-    """The rows' coordinates on the leading eigenvectors of the landmarks' kernel, by blocks."""
+    """The rows' coordinates on `rank` orthonormal functions of the landmarks, by blocks."""
     anchors = X[landmarks]
     values, vectors = eigh(function(anchors, anchors), driver="evd", check_finite=False)
-    keep = np.flatnonzero(values > 1e-10 * values[-1])[::-1][:rank]
+    keep = np.flatnonzero(values > 1e-10 * values[-1])[::-1]
     basis = vectors[:, keep] / np.sqrt(values[keep])
+    if len(keep) > rank:
+        # The leading eigenvectors alone leave the covariates' means short of balance, so the
+        # last few give way to the part of the linear functions that lies in all the others.
+        leading = rank - min(X.shape[1], rank // 4)
+        linear = orth(basis[:, leading:].T @ anchors, rcond=1e-6)[:, : rank - leading]
+        basis = np.hstack([basis[:, :leading], basis[:, leading:] @ linear])
     for start in range(0, len(X), _BLOCK):
         rows = slice(start, start + _BLOCK)
         yield rows, function(X[rows], anchors) @ basis

@@ -36,10 +36,10 @@ class Cells:
             if code != problem.focal:
                 codes = problem.duplicates[rows]
                 members = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
-                size = np.bincount(members, problem.sample_weight[rows])
+                size = np.bincount(members, problem.sample_weight[rows]).astype(float)
                 distinct = np.empty(len(size), np.intp)
                 distinct[members] = rows
-                target = np.bincount(members, target_of(problem)[rows])
+                target = np.bincount(members, target_of(problem)[rows]).astype(float)
                 found.append(cls(code, distinct, members, size, target))
         return found
 

@@ -59,7 +59,7 @@ class Arms:
         for arm, match in zip(self.each, self.match([ridge] * len(self.each)), strict=True):
             gap = np.bincount(arm.cells.rows, match.x, len(X)) - target_of(self.problem)
             bias += np.square(gap @ X).sum()
-            variance += match.x @ (match.x / arm.cells.size)
+            variance += float(match.x @ (match.x / arm.cells.size))
         return bias, variance
 
 
