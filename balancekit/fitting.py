@@ -163,11 +163,11 @@ def _overlap(part: Part) -> float:
 def fit(study: Study, procedure: Procedure) -> Fit:
     """Run the whole procedure: strata, the balancer, its tuning, selection and trimming."""
     problem = _problem(study, procedure)
+    if not problem.columns:
+        raise BalanceError(f"No covariate of {study.formula!r} varies: nothing to balance.")
     if procedure.by is not None:
         return Fit(study, procedure, problem, _strata(study, problem, procedure, procedure.by))
     _require_arms(study, 1)
-    if not problem.columns:
-        raise BalanceError(f"No covariate of {study.formula!r} varies: nothing to balance.")
     whole = Part(None, np.arange(len(study.arm)), problem, *_solve(problem, procedure))
     return Fit(study, procedure, problem, (whole,))
 
@@ -240,10 +240,12 @@ def _stratum(procedure: Procedure, task: tuple[str, Ints, Problem, Choice | None
         raise
     except BalanceError as error:
         return str(error)
-    # Nothing varies here. The scale is that of overlap weights, which `Fit.shares` may read.
+    # The scale is that of overlap weights, which `Fit.shares` may read.
     shares = arm_shares(problem.arm_rows, problem.sample_weight).sum(axis=0)
     sizes = np.array([problem.sample_weight[own].sum() for own in problem.arm_rows])
-    return Part(label, rows, problem, Solution(shares / np.reciprocal(sizes).sum()), None)
+    note = "No covariate varies, so every unit was kept without running the method."
+    uniform = Solution(shares / np.reciprocal(sizes).sum(), notes=[note])
+    return Part(label, rows, problem, uniform, None)
 
 
 def _require_arms(study: Study, least: int) -> None:

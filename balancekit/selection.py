@@ -19,6 +19,7 @@ STATISTICS = ("ess", "max_smd", "imbalance")
 
 # With both axes scaled to [0, 1], a curve that sags less than this below its chord is straight.
 _LEAST_SAG = 0.1
+_BALANCED_SMD = 0.1
 _BISECTIONS = 12
 
 
@@ -86,16 +87,26 @@ def _most_balanced(table: pd.DataFrame) -> int:
 
 
 def _elbow(table: pd.DataFrame) -> int | None:
-    """The point farthest below the chord from the largest sample to the best balance."""
-    imbalance = _denoised(table, "imbalance")
-    end = int((imbalance <= imbalance.min() * (1 + 1e-9)).argmax()) + 1
-    imbalance = imbalance[:end]
-    size = table["weight_sum" if "weight_sum" in table else "ess"].to_numpy()[:end]
-    if not (size[0] > size[-1] and imbalance[0] > imbalance[-1]):
-        return None
-    across = (size - size[-1]) / (size[0] - size[-1])
-    sag = across - (imbalance - imbalance[-1]) / (imbalance[0] - imbalance[-1])
-    return int(sag.argmax()) if sag.max() >= _LEAST_SAG else None
+    """The point farthest below the chord from the largest sample to the best balance.
+
+    There is none where the curve is straight, or where little more loss buys full balance. An
+    elbow that leaves a covariate unbalanced gives way to the first point after it that does not.
+    """
+    imbalance, ess = _denoised(table, "imbalance"), table["ess"].to_numpy()
+    size = table["weight_sum" if "weight_sum" in table else "ess"].to_numpy()
+    least = imbalance.min()
+    end = int((imbalance <= least * (1 + 1e-9)).argmax())
+    # Beside a much larger arm, the bend can hide in the last few percent of the imbalance.
+    foot = int((imbalance - least <= (imbalance[0] - least) / 20).argmax())
+    for start in (0, foot):
+        if size[start] > size[end] and imbalance[start] > imbalance[end]:
+            across = (size[start:end] - size[end]) / (size[start] - size[end])
+            sag = across - (imbalance[start:end] - least) / (imbalance[start] - least)
+            row = start + int(sag.argmax())
+            cheap = least < imbalance[row] / 10 and ess[_most_balanced(table)] > ess[row] / 2
+            if sag.max() >= _LEAST_SAG and not cheap:
+                return row + int((table["max_smd"].to_numpy()[row:] <= _BALANCED_SMD).argmax())
+    return None
 
 
 def _undominated(table: pd.DataFrame, row: int, statistic: str) -> int:

@@ -16,8 +16,7 @@ __all__ = ["BoxQP", "Optimum", "solve_box_qp"]
 
 _LARGE_DENSE = 700
 _LARGE_FEATURES = 4000
-Q=[0.1,1.0,50,99]
-LOG=[]
+_MOST_STEPS = 50
 
 
 class Optimum(NamedTuple):
@@ -37,7 +36,8 @@ def solve_box_qp(qp: BoxQP, start: Floats | None = None, enough: float = 0.0) ->
     large = isinstance(qp.gram, Dense) and len(guess) > _LARGE_DENSE
     point = (_by_elimination if large else _by_proximal_steps)(qp, guess, enough)
     if not qp.arrays.ridge.all():
-        tied = np.flatnonzero(np.abs(point.gradient) <= 10 * max(point.noise, point.violation))
+        on_margin = np.abs(point.gradient) <= 10 * max(point.noise, point.violation)
+        tied = np.flatnonzero(on_margin & (qp.arrays.ridge == 0))
         # Proving a large margin independent costs as much as the solve; a rough one is spared it.
         if not (large and enough and _is_free(qp, point.x)[tied].all()):
             point = _most_even(qp, point, tied)
@@ -49,7 +49,7 @@ def solve_box_qp(qp: BoxQP, start: Floats | None = None, enough: float = 0.0) ->
 
 
 def _cold_start(qp: BoxQP) -> Floats:
-    lower, upper, linear, ridge, size = qp.arrays
+    lower, upper, _, ridge, size = qp.arrays
     x = np.clip(size * (qp.total / size.sum()), lower, upper)
     if isinstance(qp.gram, Dense):
         point = qp.assess(x)
@@ -60,8 +60,7 @@ def _cold_start(qp: BoxQP) -> Floats:
 
 def _guessed(qp: BoxQP, guess: Floats) -> tuple[Point, Dual]:
     """A guess that runs past the box predicts the gradient better than its clipped self."""
-    lower, upper = qp.arrays[:2]
-    x, function = np.clip(guess, lower, upper), qp.gram.dot(guess)
+    x, function = np.clip(guess, qp.arrays.lower, qp.arrays.upper), qp.gram.dot(guess)
     point = qp.assess(x, function)
     if len(free := point.gradient[_is_free(qp, x)]):
         shift = float(np.median(free))
@@ -82,38 +81,32 @@ def _by_proximal_steps(qp: BoxQP, guess: Floats, enough: float) -> Point:
     """Newton's method on a run of programs, each pulled less toward the last one's solution."""
     gram, (lower, upper, linear, ridge, size) = qp.gram, qp.arrays
     point, dual = _guessed(qp, guess)
-    least_pull = 1e-12 * (gram.diagonal @ size) + 1e-300
-    convex = (ridge * size).min() >= least_pull
+    least_pull, own_pull = 1e-12 * (gram.diagonal @ size) + 1e-300, (ridge * size).min()
+    strictly_convex = own_pull >= least_pull
     reach = np.abs(point.x / size).max() or 1.0
-    pull = 0.0 if convex else 0.5 * max(point.violation, np.abs(point.gradient).mean() / 10) / reach
+    pull = max(point.violation, np.abs(point.gradient).mean() / 10) / (2 * reach)
+    pull = 0.0 if strictly_convex else pull
     for _ in range(300):
         if _solved(point, enough):
             return point
-        previous = point
-        if not convex and (near := _near_margin(qp, point)) is not None:
-            x = point.x.copy()
-            gradient = qp.assess(x).gradient if dual.coefficients is guess else point.gradient
-            part = restricted(qp, x, gradient, near)
-            if _attainable(part):
-                inside = dual.coefficients[near]
-                x[near] = _by_proximal_steps(part, inside, max(enough, point.noise / 2)).x
-                point = qp.assess(x)
-                dual = Dual(x, point.gradient - point.offset + linear - ridge * x, point.offset)
-                pull = min(pull, point.violation / reach)
-                if point.violation < previous.violation / 2 or not previous.feasible:
-                    continue
-                previous = point
-        spring = (pull if convex else max(pull, least_pull)) / size
-        centred = linear + spring * point.x
-        x, steps = minimise(gram, centred, ridge + spring, (lower, upper), qp.total, dual, 50)
-        LOG.append((len(x),steps))
+        before = point
+        if not strictly_convex and (near := _near_margin(qp, point)) is not None:
+            point = _on_part(qp, point.x, near, dual.coefficients, max(enough, point.noise / 2))
+            function = point.gradient - point.offset + linear - ridge * point.x
+            dual, pull = Dual(point.x, function, point.offset), min(pull, point.violation / reach)
+            if point.feasible and (point.violation < before.violation / 2 or not before.feasible):
+                continue
+            before = point
+        spring = (pull if strictly_convex else max(pull, least_pull)) / size
+        pulled = (linear + spring * point.x, ridge + spring)
+        x, steps = minimise(gram, *pulled, (lower, upper), qp.total, dual, _MOST_STEPS)
         point = qp.assess(x)
         dual.function = gram.dot(dual.coefficients)
-        stalled = steps <= 2 and point.violation >= previous.violation
+        stalled = steps <= 2 and point.violation >= before.violation
         if stalled and point.feasible and point.violation <= 1e3 * point.noise:
             return point
-        if steps == 50:
-            pull = 10 * max(pull, least_pull, (ridge * size).min())
+        if steps == _MOST_STEPS:
+            pull = 10 * max(pull, least_pull, own_pull)
         else:
             pull /= 100 if steps <= 2 else 10 if steps <= 4 else 3
     raise BalanceError(
@@ -122,8 +115,12 @@ def _by_proximal_steps(qp: BoxQP, guess: Floats, enough: float) -> Point:
     )
 
 
-def _attainable(qp: BoxQP) -> bool:
-    return bool(qp.arrays.lower.sum() < qp.total < qp.arrays.upper.sum())
+def _on_part(qp: BoxQP, x: Floats, moving: Ints, guess: Floats, enough: float) -> Point:
+    """The best point with only `moving` changed; x itself where they cannot make up the sum."""
+    part, x = restricted(qp, x, moving), x.copy()
+    if part.arrays.lower.sum() < part.total < part.arrays.upper.sum():
+        x[moving] = _by_proximal_steps(part, guess[moving], enough).x
+    return qp.assess(x)
 
 
 def _slack(qp: BoxQP, point: Point) -> Floats:
@@ -146,51 +143,46 @@ def _near_margin(qp: BoxQP, point: Point) -> Ints | None:
 
 
 def _by_elimination(qp: BoxQP, guess: Floats, enough: float) -> Point:
-    """For a large dense kernel: settle the doubtful units, and check the others after."""
+    """For a large dense kernel: settle the doubtful units, and check the others afterwards."""
     lower, upper, _, _, size = qp.arrays
-    point, _ = _guessed(qp, guess)
-    doubtful: Bools = point.x != guess
-    for attempt in range(10):
+    for _ in range(12):
+        point, _dual = _guessed(qp, guess)
         if _solved(point, enough):
             return point
-        x, slack = point.x, _slack(qp, point)
-        free = _is_free(qp, x)
-        room = np.minimum(x - lower, upper - x) / size
-        if attempt<Q[3] : doubtful = point.x != guess
-        doubtful |= slack < 0
-        spare = Q[2] + int(Q[1]*np.count_nonzero(doubtful))
-        for among, distance, most in ((free, room, spare), (~free, slack, spare)):
+        x, slack, free = point.x, _slack(qp, point), _is_free(qp, point.x)
+        doubtful = (x != guess) | (slack < 0)
+        spare = 100 + np.count_nonzero(doubtful) // 2
+        for among, distance in ((free, np.minimum(x - lower, upper - x) / size), (~free, slack)):
             units = np.flatnonzero(among & ~doubtful)
-            doubtful[units[np.argsort(distance[units])[:most]]] = True
+            doubtful[units[np.argsort(distance[units])[:spare]]] = True
         core, moving = np.flatnonzero(free & ~doubtful), np.flatnonzero(doubtful)
-        LOG.append(f"{len(core)}+{len(moving)}")
-        gradient = qp.assess(x).gradient
-        if len(core) and (reduced := Elimination.at(qp, x, gradient, core, moving)):
-            inside = np.append(guess[moving], qp.total-x.sum()+(x-guess)[moving].sum())
-            solved = _by_proximal_steps(reduced.program, inside, max(enough, point.noise) / 2)
-            guess = reduced.expand(x, solved.x)
-        elif _attainable(part := restricted(qp, x, gradient, moving)):
-            x[moving] = _by_proximal_steps(part, guess[moving], max(enough, point.noise) / 2).x
-            guess = x
+        tolerance = max(enough, point.noise) / 2
+        if len(core):
+            reduced = Elimination.at(qp, x, core, moving)
+            inside = np.append(guess[moving], reduced.program.total - guess[moving].sum())
+            guess = reduced.expand(x, _by_proximal_steps(reduced.program, inside, tolerance).x)
         else:
-            break
-        point, _ = _guessed(qp, guess)
+            guess = _on_part(qp, x, moving, guess, tolerance).x
     return _by_proximal_steps(qp, guess, enough)
 
 
 def _most_even(qp: BoxQP, point: Point, tied: Ints) -> Point:
     """Spread the weight of the units on the margin as evenly as their features' sum allows."""
     lower, upper, _, _, size = (values[tied] for values in qp.arrays)
-    if len(tied) < 2 or not point.x[tied].any() or (basis := qp.gram.take(tied).whitened(size)) is None:
+    if len(tied) < 2 or not point.x[tied].any():
+        return point
+    basis = (qp.gram if len(tied) == len(point.x) else qp.gram.take(tied)).whitened(size)
+    if basis is None:
         return point
     # The method of multipliers, on the change to x so that no large numbers cancel.
     x, ridge = point.x[tied], 1e-7 / size
     box, linear = (lower - x, upper - x), -ridge * x
     dual = Dual(np.zeros(len(x)), np.zeros(len(x)), 0.0)
+    drift = np.inf
     for _ in range(20):
         change, _ = minimise(Features(basis), linear, ridge, box, 0.0, dual, 500)
-        drift = np.linalg.norm(change @ basis) / np.sqrt(x @ (x / size))
-        if drift <= 1e-14:
+        before, drift = drift, float(np.linalg.norm(change @ basis) / np.sqrt(x @ (x / size)))
+        if drift <= 1e-14 or drift > before / 2:
             break
         linear = linear - dual.function
         dual = Dual(np.zeros(len(x)), np.zeros(len(x)), dual.offset)

@@ -45,6 +45,7 @@ def _line_search(
     curvature: float,
     accuracy: float,
     longest: float,
+    extent: float,
 ) -> tuple[float, bool]:
     """Minimise the dual as `slack` falls by `change`: its derivative is piecewise linear.
 
@@ -58,7 +59,7 @@ def _line_search(
             x = min(max(unclipped, lower[i]), upper[i])
             first -= (x - coefficients[i]) * change[i]
             second += (x == unclipped) * change[i] * change[i] / ridge[i]
-            moving += abs(change[i]) > 1e-11 * (abs(slack[i]) + ridge[i] * abs(coefficients[i]))
+            moving += abs(change[i]) > 1e-11 * (abs(slack[i]) + ridge[i] * extent)
         if attempt == 0:
             if first >= 0 or moving == 0:
                 return 1.0, True
@@ -99,12 +100,13 @@ def minimise(
     x, side = np.empty(len(linear)), np.full(len(linear), np.nan)
     slack = linear - dual.function - dual.offset
     free, _ = _respond(slack, ridge, lower, upper, x, side)
+    extent = np.abs(x).mean()
 
     def advance(
         step: Floats, moved: Floats, shift: float, accuracy: float, longest: float
     ) -> tuple[float, bool]:
         change, slope = moved + shift, shift * (total - dual.coefficients.sum())
-        line = (change, slope, max(step @ moved, 0.0), accuracy, longest)
+        line = (change, slope, max(step @ moved, 0.0), accuracy, longest, extent)
         length, rounding = _line_search(slack, ridge, lower, upper, dual.coefficients, *line)
         dual.coefficients = step * length + dual.coefficients
         dual.function = moved * length + dual.function

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
-from scipy.linalg.lapack import dpstrf
+from scipy.linalg.lapack import dposv, dpstrf
 
 from balancekit.arrays import Floats, Ints
+from balancekit.errors import BalanceError
 from balancekit.numerics.compiled import compiled
 
 _RANK_CUTOFF = 1e-13
@@ -33,10 +33,38 @@ def submatrix(matrix: Floats, rows: Ints, columns: Ints) -> Floats:
     return block
 
 
+@compiled
+def _centred_rows(matrix: Floats, rows: Ints, mean: Floats, weights: Floats) -> Floats:
+    block = np.empty((len(rows), len(mean)))
+    for i in range(len(rows)):
+        row, root = matrix[rows[i]], np.sqrt(weights[i])
+        for j in range(len(mean)):
+            block[i, j] = root * (row[j] - mean[j])
+    return block
+
+
 def _transposed_product(matrix: Floats, x: Floats) -> Floats:
     """`x @ matrix`, reading only the rows that count."""
     rows = np.flatnonzero(x != 0)
     return x @ matrix if 2 * len(rows) > len(x) else _combine_rows(matrix, rows, x[rows])
+
+
+def _solve(matrix: Floats, diagonal: Floats | float, sides: Floats) -> Floats:
+    """With `matrix` + `diagonal`, which is overwritten. LAPACK directly, as most are tiny."""
+    matrix.flat[:: len(matrix) + 1] += diagonal
+    _, solution, failed = dposv(matrix.T, sides, lower=1, overwrite_a=1)
+    if failed:
+        raise BalanceError("The kernel matrix is not positive semi-definite.")
+    return np.asarray(solution)
+
+
+def _free_step(
+    block: Floats, ridge: Floats, residual: Floats, moved: Floats, excess: float
+) -> tuple[Floats, float]:
+    sides = np.array([ridge * residual - moved, np.ones(len(block))])
+    plain, response = _solve(block, ridge, sides.T).T
+    offset = float((plain.sum() - residual.sum() + excess) / response.sum())
+    return plain - offset * response, offset
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,21 +105,18 @@ class Dense:
             return None
         features = np.empty((len(size), rank))
         features[pivots - 1] = np.tril(factor[:, :rank])
-        return Features(features).whitened(size)
+        return Features(features)._whitened(size)
 
     def newton(self, free: Ints, ridge: Floats, residual: Floats, excess: float) -> "Step":
-        """The step d with d = `residual` off `free`, (K d + ridge·(d − residual) + b) = 0 on it,
-        and Σ(d − residual) = −`excess`. Returns d, K d and b."""
+        """Newton's step d, with K·d and the offset's change b.
+
+        Off `free`, d is `residual`. On it, K·d + ridge·(d − residual) + b = 0. And d − residual
+        sums to −`excess`.
+        """
         step = residual.copy()
         step[free] = 0.0
-        moved = self.dot(step)
-        block = submatrix(self.matrix, free, free)
-        block.flat[:: len(free) + 1] += ridge
-        factor = cho_factor(block.T, lower=True, overwrite_a=True, check_finite=False)
-        sides = np.array([ridge * residual[free] - moved[free], np.ones(len(free))])
-        plain, response = cho_solve(factor, sides.T, check_finite=False).T
-        offset = (plain.sum() - residual[free].sum() + excess) / response.sum()
-        step[free] = plain - offset * response
+        moved, block = self.dot(step), submatrix(self.matrix, free, free)
+        step[free], offset = _free_step(block, ridge, residual[free], moved[free], excess)
         return step, moved + _combine_rows(self.matrix, free, step[free]), offset
 
 
@@ -121,27 +146,46 @@ class Features:
         return Features(block)
 
     def whitened(self, size: Floats) -> Floats | None:
-        centred = self.matrix - size @ self.matrix / size.sum()
-        scaled = centred * np.sqrt(size)[:, None]
-        values, vectors = np.linalg.eigh(scaled.T @ scaled)
+        if len(size) < self.matrix.shape[1] / 2:
+            return Dense(self.matrix @ self.matrix.T).whitened(size)
+        return self._whitened(size)
+
+    def _whitened(self, size: Floats) -> Floats | None:
+        mean, scatter = self._scatter(np.arange(len(size)), size)
+        values, vectors = np.linalg.eigh(scatter)
         keep = values > _RANK_CUTOFF * (self.diagonal @ size)
         if keep.sum() >= len(size) - 1:
             return None
-        basis: Floats = centred @ (vectors[:, keep] / np.sqrt(values[keep]))
+        if not keep.any():
+            return np.zeros((len(size), 1))
+        whitening = vectors[:, keep] / np.sqrt(values[keep])
+        basis: Floats = self.matrix @ whitening
+        basis -= mean @ whitening
         return basis
 
+    def _scatter(self, rows: Ints, weights: Floats) -> tuple[Floats, Floats]:
+        """The weighted mean of some rows and their squares about it, in blocks that stay cached."""
+        mean = _combine_rows(self.matrix, rows, weights) / weights.sum()
+        scatter, step = np.zeros((len(mean), len(mean))), 2048
+        for start in range(0, len(rows), step):
+            some = slice(start, start + step)
+            block = _centred_rows(self.matrix, rows[some], mean, weights[some])
+            scatter += block.T @ block
+        return mean, scatter
+
     def newton(self, free: Ints, ridge: Floats, residual: Floats, excess: float) -> "Step":
-        # Solved for the change in the features' sum, which is small and well conditioned.
+        if len(free) < 0.7 * self.matrix.shape[1]:
+            step, own = residual.copy(), self.matrix.take(free, axis=0)
+            step[free] = 0.0
+            change = _transposed_product(self.matrix, step)
+            step[free], offset = _free_step(
+                own @ own.T, ridge, residual[free], own @ change, excess
+            )
+            return step, self.matrix @ (change + step[free] @ own), offset
+        # Solved for the change in the features' sum, which is the smaller system.
         give = 1 / ridge
-        block = self.matrix.take(free, axis=0)
-        mean = give @ block / give.sum()
-        block -= mean
-        block *= np.sqrt(give)[:, None]
-        system = block.T @ block
-        system.flat[:: len(system) + 1] += 1.0
-        factor = cho_factor(system.T, lower=True, overwrite_a=True, check_finite=False)
-        side = _transposed_product(self.matrix, residual) - excess * mean
-        change = cho_solve(factor, side, check_finite=False)
+        mean, system = self._scatter(free, give)
+        change = _solve(system, 1.0, _transposed_product(self.matrix, residual) - excess * mean)
         moved = self.matrix @ change
         offset = excess / give.sum() - mean @ change
         step = residual.copy()

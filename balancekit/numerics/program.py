@@ -63,26 +63,26 @@ class BoxQP:
         """Check the KKT conditions at x. `function` stands in for K·x."""
         lower, upper, linear, ridge, _ = self.arrays
         gradient = (self.gram.dot(x) if function is None else function) - linear
-        offset, violation, noise, excess, mass = _measure(
+        offset, violation, noise, mass = _measure(
             x, gradient, ridge, lower, upper, self.gram.diagonal
         )
-        feasible = abs(excess - self.total) <= 1e-11 * mass
+        feasible = bool(abs(x.sum() - self.total) <= 1e-11 * mass)
         return Point(x, gradient, offset, violation, noise, feasible)
 
 
 @compiled
 def _measure(
     x: Floats, gradient: Floats, ridge: Floats, lower: Floats, upper: Floats, diagonal: Floats
-) -> tuple[float, float, float, float, float]:
+) -> tuple[float, float, float, float]:
     """Add the ridge and the offset to `gradient`, and sum up what `Point` needs, in two passes."""
     can_fall, can_rise = -np.inf, np.inf
-    total = mass = energy = widest = scale = 0.0
+    mass = bulk = energy = widest = scale = 0.0
     for i in range(len(x)):
         scale = max(scale, abs(gradient[i]))
         gradient[i] += ridge[i] * x[i]
         can_fall = max(can_fall, gradient[i] if x[i] > lower[i] else -np.inf)
         can_rise = min(can_rise, gradient[i] if x[i] < upper[i] else np.inf)
-        total += x[i]
+        bulk += diagonal[i] * abs(x[i])
         mass += abs(x[i])
         energy += diagonal[i] * x[i] * x[i]
         widest = max(widest, diagonal[i])
@@ -91,5 +91,5 @@ def _measure(
     offset = -(can_fall + can_rise) / 2
     for i in range(len(x)):
         gradient[i] += offset
-    noise = 1e-14 * np.sqrt(widest * energy) + 1e-11 * scale
-    return offset, max(can_fall - can_rise, 0.0) / 2, noise, total, mass
+    noise = 1e-14 * np.sqrt(widest * energy) + 4e-16 * bulk + 1e-11 * scale
+    return offset, max(can_fall - can_rise, 0.0) / 2, noise, mass

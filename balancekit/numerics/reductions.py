@@ -11,12 +11,13 @@ from balancekit.numerics.gram import Dense, submatrix
 from balancekit.numerics.program import BoxQP
 
 
-def restricted(qp: BoxQP, x: Floats, gradient: Floats, moving: Ints) -> BoxQP:
+def restricted(qp: BoxQP, x: Floats, moving: Ints) -> BoxQP:
     """The program over `moving`, with all other units held where they are in x."""
-    lower, upper, _, ridge, size = (values[moving] for values in qp.arrays)
-    gram, own = qp.gram.take(moving), x[moving]
-    linear = gram.dot(own) + ridge * own - gradient[moving]
-    return BoxQP(gram, qp.total - x.sum() + own.sum(), lower, upper, linear, ridge, size)
+    lower, upper, linear, ridge, size = (values[moving] for values in qp.arrays)
+    held = x.copy()
+    held[moving] = 0.0
+    linear -= qp.gram.dot(held)[moving]
+    return BoxQP(qp.gram.take(moving), qp.total - held.sum(), lower, upper, linear, ridge, size)
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,9 @@ class Elimination:
     _coupling: Floats
 
     @classmethod
-    def at(cls, qp: BoxQP, x: Floats, gradient: Floats, core: Ints, moving: Ints) -> "Elimination":
+    def at(cls, qp: BoxQP, x: Floats, core: Ints, moving: Ints) -> "Elimination":
         lower, upper, _, ridge, size = qp.arrays
-        kernel = qp.gram.matrix
+        kernel, gradient = qp.gram.matrix, qp.assess(x).gradient
         block = submatrix(kernel, core, core)
         # The small addition makes this a proximal step, which a singular core cannot derail.
         block.flat[:: len(core) + 1] += (

@@ -34,8 +34,8 @@ class SVM:
             raise bk.BalanceError(f"lam= takes a finite number above 0, not {self.lam!r}.")
         if not self.integer and (self.gap is not None or self.time_limit is not None):
             raise bk.BalanceError("gap= and time_limit= apply only with integer=True.")
-        if self.gap is not None and not 0 <= self.gap <= 1:
-            raise bk.BalanceError(f"gap= lies between 0 and 1, not {self.gap!r}.")
+        if self.gap is not None and not 0 <= self.gap < 1:
+            raise bk.BalanceError(f"gap= is at least 0 and below 1, not {self.gap!r}.")
         if self.time_limit is not None and not self.time_limit > 0:
             raise bk.BalanceError(f"time_limit= takes seconds above 0, not {self.time_limit!r}.")
 

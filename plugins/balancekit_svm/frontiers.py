@@ -12,7 +12,8 @@ import balancekit as bk
 from balancekit.diagnostics import effective_sizes, mean_gaps
 from balancekit.numerics import Floats, Ints
 from balancekit.numerics.box_qp import BoxQP, solve_box_qp
-from balancekit.numerics.kernels import Kernel, build_kernel
+from balancekit.numerics.gram import Dense, Features
+from balancekit.numerics.kernels import DENSE_ROWS, Kernel, build_kernel
 from balancekit_svm.path import Events, Family, Path
 
 if TYPE_CHECKING:
@@ -57,9 +58,18 @@ class _Frontier:
     @cached_property
     def kernel(self) -> Kernel:
         svm = self.svm
-        return build_kernel(
+        kernel = build_kernel(
             self.problem, svm.kernel, gamma=svm.gamma, degree=svm.degree, rank=svm.rank
         )
+        features = kernel.gram.matrix
+        rows, width = features.shape
+        if (
+            isinstance(kernel.gram, Features)
+            and width > 300
+            and rows <= min(DENSE_ROWS, 10 * width)
+        ):
+            return replace(kernel, gram=Dense(features @ features.T))  # quicker, when so wide
+        return kernel
 
     def __getstate__(self) -> dict[str, Any]:
         """Kernels and paths are large, and are built again where they are needed."""
@@ -208,9 +218,11 @@ class TargetFrontier(_Frontier):
             for path in paths:
                 path.trace(least, lambda _: bar.update(0))
                 bar.update()
-            for share in sorted(shares | kept, reverse=True):
-                # Past exact balance the weights only grow more even, so go straight to the end.
-                if not rows or rows[-1]["imbalance"] > 1e-7 * rows[0]["imbalance"] or share in kept:
+            for place, share in enumerate(sorted(shares | kept, reverse=True)):
+                # Past exact balance an arm's weights only grow more even, and each point is dear.
+                settled = bool(rows) and rows[-1]["imbalance"] <= 1e-7 * rows[0]["imbalance"]
+                dear = any(path.on_target() and len(path.x) > 50_000 for path in paths)
+                if share in kept or not (settled or (dear and place % 3)):
                     alphas = [path.reach(share, 0.0) for path in paths]
                     weights, row = self._point(share, alphas)
                     gaps = mean_gaps(problem.X, problem.arm_rows, weights) / problem.smd_scale

@@ -131,12 +131,14 @@ class Path:
         return status, taken
 
     def reach(self, t: float, enough: float) -> Floats:
-        """x at t, which becomes a knot if the path ends above it."""
+        """x at t, which becomes a knot if the path ends above it, short of its target."""
         if t >= self.t:
             return self.interpolate(t)
         if not self.family.capped(self.x):
             return self.x * (t / self.t)
         x = solve_box_qp(self.family.at(t), self.guess(t), enough).x
+        if self.on_target():
+            return x
         moved = np.flatnonzero(x != self.x)
         knot = (np.array([t]), np.array([self.family.gram.norm(x) ** 2]), np.array([len(moved)]))
         self.events.append(Events(*knot, moved, x[moved], x[moved] - self.x[moved]))
@@ -149,12 +151,19 @@ class Path:
     def guess(self, t: float) -> Floats:
         if t >= self.t:
             return self.interpolate(t)
-        if not self.family.capped(self.x):
+        if self.on_target() or not self.family.capped(self.x):
             return self.x * (t / self.t)
         behind = min(2 * self.t - t, self.start[0])
         if behind == self.t:
             return self.x
         return self.x + (self.x - self.interpolate(behind)) * ((self.t - t) / (behind - self.t))
+
+    def on_target(self) -> bool:
+        """Whether the path has reached its target, which any smaller multiple of x then does."""
+        if not (self.family.mass and self.events):
+            return False
+        energy = self.events[-1].energies[-1]
+        return bool(energy <= 1e-18 * self.family.gram.diagonal.mean() * self.x.sum() ** 2)
 
     def interpolate(self, t: float) -> Floats:
         """Exact between traced knots. It replays the events."""

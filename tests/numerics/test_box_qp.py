@@ -60,3 +60,22 @@ def test_the_start_does_not_matter(seed):
     x = solve_box_qp(qp).x
     start = np.random.default_rng(seed).normal(size=len(x))
     assert solve_box_qp(qp, start).x == pytest.approx(x, abs=1e-6)
+
+
+@pytest.mark.parametrize("shape", ["dense", "dense with ties", "tall", "tall with ties"])
+def test_large_programs_meet_the_kkt_conditions(shape):
+    """These sizes take the routes that work on a part of the units."""
+    rng = np.random.default_rng(1)
+    features = rng.normal(size=(1000, 300) if "dense" in shape else (12_000, 6))
+    sign = np.where(features[:, 0] + rng.logistic(size=len(features)) > 0.4, 1.0, -1.0)
+    features = (features[:, :5] > 0) * 1.0 if "ties" in shape else features
+    gram = Dense(features @ features.T) if "dense" in shape else Features(features)
+    x = None
+    for lam in (300.0, 100.0, 3.0):
+        qp = BoxQP(gram, 0.0, np.minimum(sign, 0), np.maximum(sign, 0), lam * sign)
+        x, offset, _ = solve_box_qp(qp, x)
+        margin = sign * (features @ (x @ features) + offset) / lam
+        assert abs(x.sum()) < 1e-7
+        assert margin[x != 0].max() < 1 + 1e-7
+        assert margin[np.abs(x) < 1].min() > 1 - 1e-7
+        assert solve_box_qp(qp).x == pytest.approx(x, abs=1e-5)

@@ -1,0 +1,9 @@
+"""A short example study: `python -m balancekit`."""
+
+import balancekit as bk
+
+data = bk.datasets.simulation_a(n=2000)
+w = bk.balance(data.attrs["formula"], data, method="svm")
+columns = ["smd_before", "smd", "variance_ratio", "ks_before", "ks"]
+print(w, w.balance_table()[columns].round(3), w.effect("y"), sep="\n\n")
+print(f"\nThe data is simulated, and the true effect is {data.attrs['effect']}.")
