@@ -45,7 +45,7 @@ class Equations:
 
 @dataclass(frozen=True, eq=False)
 class Frontier:
-    """A method's trade-off between balance and sample size. Nothing is computed until it is used."""
+    """A method's trade-off between balance and sample size, computed only when it is used."""
 
     parameter: str
     """The name under which `select()` takes a point."""

@@ -83,7 +83,7 @@ class Fit:
             sizes = np.array([_overlap(part) * sampling[part.rows].mean() for part in self.parts])
         else:
             sizes = np.array([target[part.rows].sum() for part in self.parts])
-        return read_only(sizes / sizes.sum())
+        return read_only(np.asarray(sizes / sizes.sum(), dtype=np.float64))
 
     @cached_property
     def columns(self) -> dict[str, Floats]:
@@ -185,7 +185,7 @@ def _solve(problem: Problem, procedure: Procedure) -> tuple[Solution, Tradeoff |
     balancer, choice = procedure.balancer, procedure.choice
     result = run(balancer, problem)
     frontier = result if isinstance(result, Frontier) else result.frontier
-    tradeoff = frontier and Tradeoff(balancer, problem, frontier)
+    tradeoff = Tradeoff(balancer, problem, frontier) if frontier else None
     if choice is None and isinstance(result, Solution):
         return result, tradeoff
     if tradeoff is None:

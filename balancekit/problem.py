@@ -106,10 +106,10 @@ class Problem:
         """The target population's weights over the rows, summing to 1, if the estimand has one."""
         if self.estimand in ("subset", "ATO"):
             return None
-        weights = self.sample_weight
+        weights: Floats = self.sample_weight
         if self.estimand != "ATE":
             weights = weights * (self.arm == (OUTSIDE if self.focal is None else self.focal))
-        return read_only(weights / weights.sum())
+        return read_only(weights / float(weights.sum()))
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -126,7 +126,7 @@ class Problem:
         norms = np.einsum("ij,ij->i", self.X, self.X)
         direction = np.sin(norms + self.arm) @ self.X / np.sqrt(len(self.X))
         key = norms + np.einsum("ij,j->i", self.X, direction)
-        key += np.e * self.arm + np.pi * self.sample_weight
+        key += 2.718281828 * self.arm + np.pi * self.sample_weight
         rng = np.random.default_rng(self.seed)
         shuffled = rng.permutation(len(key))
         ranked = shuffled[np.argsort(key[shuffled], kind="stable")]

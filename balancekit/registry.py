@@ -130,7 +130,7 @@ def check_declarations(cls: Any) -> None:
 def configure(method: str | Balancer | type[Any], options: Mapping[str, Any]) -> Balancer:
     """The balancer that `method` names, with the user's options checked and set."""
     given: Any = find(method) if isinstance(method, str) else method
-    cls = given if isinstance(given, type) else type(given)
+    cls: Any = given if isinstance(given, type) else type(given)
     if not hasattr(cls, "solve"):
         raise BalanceError(
             f"method= takes a name from bk.methods(), or a balancer with a `solve` method, "

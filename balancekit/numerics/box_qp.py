@@ -50,7 +50,7 @@ def solve_box_qp(qp: BoxQP, start: Floats | None = None, enough: float = 0.0) ->
 
 def _cold_start(qp: BoxQP) -> Floats:
     lower, upper, _, ridge, size = qp.arrays
-    x = np.clip(size * (qp.total / size.sum()), lower, upper)
+    x: Floats = np.clip(size * (qp.total / size.sum()), lower, upper)
     if isinstance(qp.gram, Dense):
         point = qp.assess(x)
         state = (qp.gram.diagonal + ridge, ridge, lower, upper, x, point.gradient)

@@ -82,7 +82,7 @@ class Dense:
 
     def norm(self, x: Floats) -> float:
         """√(xᵀKx): the MMD, if x is the difference of two weight vectors."""
-        return float(np.sqrt(max(x @ self.dot(x), 0.0)))
+        return float(np.sqrt(max(float(x @ self.dot(x)), 0.0)))
 
     def take(self, rows: Ints) -> "Dense":
         return Dense(submatrix(self.matrix, rows, rows))
@@ -97,7 +97,7 @@ class Dense:
         return Dense(block)
 
     def whitened(self, size: Floats) -> Floats | None:
-        """Centred features, orthonormal under `size`; None if the units are affinely independent."""
+        """Centred features, orthonormal under `size`, unless the units are independent."""
         level = self.diagonal.max()
         shifted = self.matrix + level
         factor, pivots, rank, _ = dpstrf(shifted.T, _RANK_CUTOFF * level, lower=1, overwrite_a=1)

@@ -45,7 +45,7 @@ class SVM:
         subset = problem.estimand == "subset"
         if subset and len(problem.arm_labels) > 2:
             raise bk.BalanceError(
-                'The SVM\'s subset is defined for two arms. With more, pass estimand="ATE" or "ATT".'
+                'The SVM\'s subset needs two arms. With more, pass estimand="ATE" or "ATT".'
             )
         if self.integer and (not subset or (problem.sample_weight != 1).any()):
             raise bk.BalanceError(

@@ -41,7 +41,7 @@ class _Units:
     def of(cls, problem: bk.Problem, rows: Ints) -> "_Units":
         codes, weights = problem.duplicates[rows], problem.sample_weight[rows]
         unit = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
-        size = np.bincount(unit, weights)
+        size = np.bincount(unit, weights).astype(np.float64, copy=False)
         first = np.empty(len(size), np.intp)
         first[unit] = rows
         return cls(rows, unit, first, size, weights / size[unit])

@@ -105,28 +105,21 @@ class Path:
             return tracer.HALTED, 0
         x, own_side = self.x[near], side[near]
         vectors = (family.lower[near], family.upper[near], family.pull[near], x, gradient[near])
-        scalars = (self.t, end, family.mass, gram.diagonal.mean() or 1.0, 10 * point.noise, radius)
+        level = float(gram.diagonal.mean()) or 1.0
+        scalars = (float(self.t), float(end), family.mass, level, 10 * point.noise, float(radius))
         steps, entries = 2_000, 200_000
-        record = (
-            *(np.empty(steps), np.empty(steps), np.empty(steps, np.intp)),
-            *(np.empty(entries, np.intp), np.empty(entries), np.empty(entries)),
-        )
+        by_knot = np.empty(steps), np.empty(steps), np.empty(steps, np.intp)
+        record = (*by_knot, np.empty(entries, np.intp), np.empty(entries), np.empty(entries))
+        matrix = np.require(matrix, requirements=["C", "W"])
         status, taken = tracer.trace(
-            np.require(matrix, requirements=["C", "W"]),
-            columns,
-            (*vectors, own_side),
-            classifier,
-            tuple(map(float, scalars)),  # type: ignore[arg-type]
-            most,
-            record,
+            matrix, columns, (*vectors, own_side), classifier, scalars, most, record
         )
         self.x[near], side[near] = x, own_side
         if taken:
             knots, energies, ends, units, values, changes = record
-            by_knot = (part[:taken].copy() for part in (knots, energies, ends))
             used = ends[taken - 1]
-            moves = (near[units[:used]], values[:used].copy(), changes[:used].copy())
-            self.events.append(Events(*by_knot, *moves))  # type: ignore[arg-type]
+            moves = near[units[:used]], values[:used].copy(), changes[:used].copy()
+            self.events.append(Events(knots[:taken], energies[:taken], ends[:taken], *moves))
             self.t = float(knots[taken - 1])
         return status, taken
 
