@@ -148,8 +148,10 @@ def run_defaults(draws=100):
             f"{job.heterogeneity:.2f}",
             f"{largest_smd(job):.3f}",
             f"{estimate(job, 're78'):,.0f}",
-            *(f"{rmse(simulation, draws, **options):.3g}" for simulation in SIMULATIONS.values()),
         ]
+        slow = options.get("model") == "forest"
+        for simulation in SIMULATIONS.values():
+            cells.append("not run" if slow else f"{rmse(simulation, draws, **options):.3g}")
         print("|", " | ".join(cells), "|", flush=True)
 
 

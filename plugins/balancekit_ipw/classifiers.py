@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 import balancekit as bk
-from balancekit.numerics import Floats
+from balancekit.numerics import Floats, Ints
 from balancekit_ipw.learner import Path, Task, binned_columns, grid
 from balancekit_ipw.propensity import LOG_ZERO
 
@@ -56,12 +56,35 @@ class Classifier:
         weights = {keyword: task.weights} if keyword and np.ptp(task.weights) else {}
         try:
             model.set_params(**settings).fit(self.columns[task.rows], task.labels, **weights)
-            chances = np.asarray(model.predict_proba(self.columns), dtype=np.float64).T
+            chances = self._chances(model, task)
         except ValueError as error:
             at = f" at {self.parameter}={self.values[position]!r}" if self.parameter else ""
             raise bk.BalanceError(f"model={self.model!r} failed{at}: {error}") from error
         logits: Floats = np.log(chances, out=np.full(chances.shape, LOG_ZERO), where=chances != 0)
         return logits
+
+    def _chances(self, fitted: Any, task: Task) -> Floats:
+        return np.asarray(fitted.predict_proba(self.columns), dtype=np.float64).T
+
+
+@dataclass(frozen=True, eq=False)
+class _Forest(Classifier):
+    """Propensities are out of bag: a tree that has seen a unit flatters its own arm."""
+
+    duplicates: Ints
+
+    def _chances(self, fitted: Any, task: Task) -> Floats:
+        chances = super()._chances(fitted, task)
+        if task.correction:
+            return chances
+        # The whole forest counts as one more vote, for the row that every tree has seen.
+        votes, columns = np.ones(len(self.columns)), self.columns.astype(np.float32)
+        for tree, bag in zip(fitted.estimators_, fitted.estimators_samples_, strict=True):
+            unseen = np.bincount(task.rows[bag], minlength=len(votes)) == 0
+            chances += unseen * tree.predict_proba(columns, check_input=False).T
+            votes += unseen
+        pooled = np.array([np.bincount(self.duplicates, own) for own in chances])
+        return np.take(pooled / np.bincount(self.duplicates, votes), self.duplicates, axis=1)
 
 
 def forest(
@@ -75,10 +98,11 @@ def forest(
             f'{_FOREST_MOST_ROWS:,} rows, not {rows:,}. Use model="gbm".'
         )
     low, high = map(int, bounds or (max(2, rows // 2000), max(3, rows // 10)))
-    return Classifier(
+    return _Forest(
         RandomForestClassifier(trees or _FOREST_TREES, max_depth=depth),
         binned_columns(problem),
         int(problem.rng.integers(2**31)),
         "min_samples_leaf",
         grid(low, high, 21)[::-1],
+        problem.duplicates,
     )

@@ -15,7 +15,7 @@ from balancekit_ipw.propensity import Classes, log_chances, propensity_columns
 from balancekit_ipw.reweighting import Candidates, Reweighting, Weighting
 from balancekit_ipw.search import minimise
 
-_SETTLED = 0.05  # the share of the score that a round must remove for another to follow
+_SETTLED = 0.02  # the share of the score that a round must remove for another to follow
 _STOPS = {
     "settled": "the score settled",
     "ess": "better balance would have collapsed the effective sample size",
