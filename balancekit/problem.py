@@ -97,6 +97,11 @@ class Problem:
         return {"ATT": self._study.treated, "ATC": 0}.get(self.estimand)
 
     @property
+    def moving_arms(self) -> list[int]:
+        """The arms that have to move: all but the focal one."""
+        return [code for code in range(len(self.arm_labels)) if code != self.focal]
+
+    @property
     def sample_weight(self) -> Floats:
         """Positive, and about 1 on average. All ones unless the user gave sampling weights."""
         return read_only(self._study.sample_weight)

@@ -31,12 +31,11 @@ class Trim:
     def apply(self, problem: Problem, weights: Floats) -> tuple[Floats, int]:
         """The trimmed weights and how many changed. The arm that is the target stays whole."""
         trimmed = weights.copy()
-        for code, rows in enumerate(problem.arm_rows):
-            if code != problem.focal:
-                own = weights[rows]
-                limit = self.cap or np.quantile(own[own > 0], self.quantile or 1.0)
-                # The margin keeps rounding from splitting weights that are equal.
-                trimmed[rows[own > limit * (1 + 1e-12)]] = 0.0 if self.drop else limit
+        for rows in (problem.arm_rows[code] for code in problem.moving_arms):
+            own = weights[rows]
+            limit = self.cap or np.quantile(own[own > 0], self.quantile or 1.0)
+            # The margin keeps rounding from splitting weights that are equal.
+            trimmed[rows[own > limit * (1 + 1e-12)]] = 0.0 if self.drop else limit
         return trimmed, int(np.count_nonzero(trimmed != weights))
 
     def __str__(self) -> str:

@@ -7,8 +7,8 @@ import highspy
 import numpy as np
 
 from balancekit.numerics import Bools
+from balancekit.numerics.rows import one_of_each, rank_within
 from balancekit_cardinality import highs
-from balancekit_cardinality.model import one_of_each, rank_within
 from balancekit_cardinality.relaxation import Certificate
 
 

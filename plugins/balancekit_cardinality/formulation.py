@@ -9,7 +9,8 @@ from scipy.sparse import csr_array, vstack
 
 import balancekit as bk
 from balancekit.numerics import Floats, Ints
-from balancekit_cardinality.model import Counts, Model, one_of_each
+from balancekit.numerics.rows import one_of_each
+from balancekit_cardinality.model import Counts, Model
 from balancekit_cardinality.sample import Sample, Strata, crossed
 
 

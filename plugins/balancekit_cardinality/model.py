@@ -11,26 +11,11 @@ from balancekit.numerics import Bools, Floats, Ints
 _EPSILON = 1e-9
 
 
-def rank_within(groups: Ints) -> Ints:
-    """For each entry, how many earlier ones belong to its group."""
-    sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
-    ranks = np.empty_like(groups)
-    ranks[order] = np.arange(len(groups)) - np.repeat(sizes.cumsum() - sizes, sizes)
-    return ranks
-
-
 def group_means(groups: Ints, values: Floats) -> Floats:
     """The mean row of `values` in each of the groups 0, 1, 2, …"""
     shares = 1 / np.bincount(groups)[groups]
     means: Floats = csc_array((shares, groups, np.arange(len(groups) + 1))) @ values
     return means
-
-
-def one_of_each(groups: Ints) -> Ints:
-    """The position of a member of each of the groups 0, 1, 2, …"""
-    member = np.empty(groups.max() + 1, dtype=np.intp)
-    member[groups] = np.arange(len(groups))
-    return member
 
 
 @dataclass(frozen=True, eq=False)

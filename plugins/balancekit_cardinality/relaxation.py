@@ -14,8 +14,9 @@ import pandas as pd
 from scipy.sparse import eye_array
 
 from balancekit.numerics import Floats, Ints
+from balancekit.numerics.rows import one_of_each, rank_within
 from balancekit_cardinality import highs
-from balancekit_cardinality.model import Model, group_means, one_of_each, rank_within
+from balancekit_cardinality.model import Model, group_means
 
 AMPLE = 3.0
 """A margin in which rounding is easy, and which is worth only a few more rounds to widen."""

@@ -12,6 +12,7 @@ from balancekit.numerics import Floats, Ints
 from balancekit.numerics.box_qp import BoxQP, solve_box_qp
 from balancekit.numerics.gram import Gram
 from balancekit.numerics.kernels import Kernel
+from balancekit.numerics.rows import Merged, target_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,28 +20,27 @@ class Cells:
     """An arm's distinct rows. Each is one variable, whose weight its copies share."""
 
     code: int
-    rows: Ints
-    """One row of the problem for each cell."""
-    members: Ints
-    """The cell of each of the arm's rows."""
-    size: Floats
-    """Each cell's sampling weight."""
+    merged: Merged
     target: Floats
     """Each cell's own part of the target."""
 
+    @property
+    def rows(self) -> Ints:
+        """One row of the problem for each cell."""
+        return self.merged.first
+
+    @property
+    def size(self) -> Floats:
+        return self.merged.size
+
     @classmethod
     def of(cls, problem: bk.Problem) -> list[Self]:
-        """The arms that have to move: all but the one that is itself the target."""
+        """For each arm that has to move."""
         found = []
-        for code, rows in enumerate(problem.arm_rows):
-            if code != problem.focal:
-                codes = problem.duplicates[rows]
-                members = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
-                size = np.bincount(members, problem.sample_weight[rows]).astype(float)
-                distinct = np.empty(len(size), np.intp)
-                distinct[members] = rows
-                target = np.bincount(members, target_of(problem)[rows]).astype(float)
-                found.append(cls(code, distinct, members, size, target))
+        for code in problem.moving_arms:
+            merged = Merged.of(problem, problem.arm_rows[code])
+            target = np.bincount(merged.members, target_of(problem)[merged.rows]).astype(float)
+            found.append(cls(code, merged, target))
         return found
 
     def unseen(self, problem: bk.Problem, kernel: Kernel) -> tuple[Floats, float]:
@@ -55,17 +55,11 @@ class Cells:
         return kernel.missed[self.rows], float(kernel.missed @ (others * by_cell))
 
 
-def target_of(problem: bk.Problem) -> Floats:
-    assert problem.target is not None  # every estimand of these methods has one
-    return problem.target
-
-
 def spread(problem: bk.Problem, solved: Iterable[tuple[Cells, Floats]]) -> Floats:
     """From the cells' weights to the rows'. The arm that is the target keeps its own."""
     weights = target_of(problem).copy()
     for cells, x in solved:
-        rows = problem.arm_rows[cells.code]
-        weights[rows] = problem.sample_weight[rows] * (x / cells.size)[cells.members]
+        weights[cells.merged.rows] = cells.merged.spread(x)
     return weights
 
 

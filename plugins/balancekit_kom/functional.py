@@ -23,7 +23,8 @@ from balancekit.numerics import Floats
 from balancekit.numerics.box_qp import BoxQP, solve_box_qp
 from balancekit.numerics.gram import Dense, Features, Gram
 from balancekit.numerics.kernels import Kernel, build_kernel
-from balancekit_kom.arms import Cells, by_arm, spread, target_of
+from balancekit.numerics.rows import target_of
+from balancekit_kom.arms import Cells, by_arm, spread
 
 GRID = np.logspace(-8, 0, 161)
 """The values of λ₁."""

@@ -9,7 +9,8 @@ import numpy as np
 
 import balancekit as bk
 from balancekit.numerics.kernels import Kernel, build_kernel
-from balancekit_kom.arms import Arm, Cells, Match, by_arm, spread, target_of
+from balancekit.numerics.rows import target_of
+from balancekit_kom.arms import Arm, Cells, Match, by_arm, spread
 
 # Ridges, relative to the kernel's variance.
 _FIRST = 0.5

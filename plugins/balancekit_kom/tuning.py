@@ -99,6 +99,6 @@ def _observed(problem: bk.Problem) -> list[tuple[Ints, Floats]]:
     """For each arm that has to move, the rows that have an outcome, and its values."""
     y = problem.outcome
     assert y is not None
-    moving = (rows for code, rows in enumerate(problem.arm_rows) if code != problem.focal)
+    moving = (problem.arm_rows[code] for code in problem.moving_arms)
     known = (rows[~np.isnan(y[rows])] for rows in moving)
     return [(rows, y[rows]) for rows in known]

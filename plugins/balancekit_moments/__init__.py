@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import balancekit as bk
+from balancekit.numerics.rows import propensity_columns
 from balancekit.numerics.tolerances import Tolerance, check_tolerance
 from balancekit_moments.calibration import calibrate
 from balancekit_moments.feasibility import refusal
-from balancekit_moments.propensity import fit_logit, implied_logits, propensities
+from balancekit_moments.propensity import fit_logit, implied_logits
 from balancekit_moments.stable import frontier
 
 _ESTIMANDS = ("ATE", "ATT", "ATC")
@@ -53,7 +54,7 @@ class CBPS:
         # Toward one arm or an outside target, the weights are odds: those of entropy balancing.
         elif (solution := calibrate(problem, "exponential", exact)) and solution.equations:
             logits = implied_logits(problem, solution.equations)
-            solution = replace(solution, columns=propensities(problem, logits))
+            solution = replace(solution, columns=propensity_columns(problem, logits))
         if solution is None:
             raise refusal(problem, self.name, exact)
         return solution

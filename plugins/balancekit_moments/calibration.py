@@ -6,16 +6,8 @@ import numpy as np
 
 import balancekit as bk
 from balancekit.numerics import Bools, Floats, Ints
+from balancekit.numerics.rows import target_of
 from balancekit_moments.tilting import ACCEPTED, Link, Tilt, apply_link
-
-
-def target_of(problem: bk.Problem) -> Floats:
-    assert problem.target is not None  # every estimand of these methods has one
-    return problem.target
-
-
-def moving_arms(problem: bk.Problem) -> list[int]:
-    return [arm for arm in range(len(problem.arm_rows)) if arm != problem.focal]
 
 
 def smd_design(problem: bk.Problem, held: Bools) -> Floats:
@@ -27,7 +19,7 @@ def smd_design(problem: bk.Problem, held: Bools) -> Floats:
     X = problem.X if held.all() else problem.X[:, held]
     np.subtract(X, target_of(problem) @ X, out=design[:, 1:])
     design[:, 0] = 1.0
-    design *= np.append(1.0, min(len(moving_arms(problem)), 2) / problem.smd_scale[held])
+    design *= np.append(1.0, min(len(problem.moving_arms), 2) / problem.smd_scale[held])
     return design
 
 
@@ -68,7 +60,7 @@ def calibrate(problem: bk.Problem, link: Link, tolerances: Floats) -> bk.Solutio
         design, play = smd_design(problem, held), np.append(0.0, tolerances[held])
     goal, found = target @ design, []
     arm_rows = tuple(
-        _eligible(problem, problem.arm_rows[arm], tolerances) for arm in moving_arms(problem)
+        _eligible(problem, problem.arm_rows[arm], tolerances) for arm in problem.moving_arms
     )
     focal = problem.arm == problem.focal
     weights = problem.sample_weight * focal

@@ -7,7 +7,7 @@ import numpy as np
 
 import balancekit as bk
 from balancekit.numerics import Bools, Floats
-from balancekit_moments.calibration import moving_arms, smd_design
+from balancekit_moments.calibration import smd_design
 
 _NEGLIGIBLE = 1e-7
 _MOST_NAMES = 8
@@ -25,7 +25,7 @@ def shortfalls(problem: bk.Problem, tolerances: Floats, rising: Bools) -> list[S
     """For each moving arm, the worst first. Only the tolerances that are `rising` may rise."""
     held, found = np.isfinite(tolerances), []
     design = smd_design(problem, held)
-    for arm in moving_arms(problem):
+    for arm in problem.moving_arms:
         gaps, blame = design[problem.arm_rows[arm], 1:], np.zeros(len(held))
         excess, blame[held] = _least_excess(problem, gaps, tolerances[held], rising[held])
         # The duals show the worst obstacle only. Columns that no row can reach outrank them.

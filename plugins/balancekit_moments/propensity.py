@@ -8,9 +8,9 @@ import numpy as np
 
 import balancekit as bk
 from balancekit.numerics import Floats, Ints
-from balancekit_moments.calibration import moving_arms
+from balancekit.numerics.rows import propensity_columns, weighted_gram
 from balancekit_moments.newton import Minimum, minimise
-from balancekit_moments.tilting import ACCEPTED, Tilt, apply_link, weighted_gram
+from balancekit_moments.tilting import ACCEPTED, Tilt, apply_link
 
 # Inverse probabilities average about the number of arms. Ones this large mean no overlap.
 _MOST_MASS = 1e6
@@ -67,7 +67,7 @@ def fit_logit(problem: bk.Problem) -> bk.Solution | None:
         weights,
         info={"status": "optimal", "iterations": found.iterations, "violation": violation},
         equations=bk.Equations(design, coefficients, logit.residuals, logit.weights),
-        columns=propensities(problem, np.vstack([np.zeros(len(index)), index.T])),
+        columns=propensity_columns(problem, np.vstack([np.zeros(len(index)), index.T])),
     )
 
 
@@ -111,18 +111,9 @@ def implied_logits(problem: bk.Problem, equations: bk.Equations) -> Floats:
     index = equations.design @ equations.coefficients
     weights = equations.weights(index)
     logits = np.zeros((len(problem.arm_rows), len(index)))
-    logits[moving_arms(problem)] = -index.T
+    logits[problem.moving_arms] = -index.T
     # A row without weight is unlike all of the target, and so certain to be in its own arm.
     barred = np.flatnonzero((weights == 0) & (problem.arm >= 0))
     logits[problem.arm[barred], barred] = 1e300
     sizes = [weights[rows].sum() for rows in problem.arm_rows]
     return logits + np.log(sizes)[:, None]
-
-
-def propensities(problem: bk.Problem, logits: Floats) -> dict[str, Floats]:
-    """The chance of treatment, or of each of many arms."""
-    chances = np.exp(logits - logits.max(axis=0))
-    chances /= chances.sum(axis=0)
-    if len(chances) == 2:
-        return {"propensity": chances[1]}
-    return {f"propensity_{label}": p for label, p in zip(problem.arm_labels, chances, strict=True)}

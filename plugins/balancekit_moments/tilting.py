@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from balancekit.numerics import Floats
+from balancekit.numerics.rows import row_blocks, weighted_gram
 from balancekit_moments.newton import Minimum, minimise
 
 Link = Literal["exponential", "linear"]
@@ -18,26 +19,10 @@ Link = Literal["exponential", "linear"]
 ACCEPTED = 1e-8
 """The largest miss of the goal, in SDs, that still counts as balance."""
 
-_BLOCK_VALUES = 2**17
-
 
 def apply_link(link: Link, index: Floats) -> Floats:
     # The cap is far above any solution, and keeps a wild trial step finite.
     return np.exp(np.minimum(index, 200.0)) if link == "exponential" else np.maximum(index, 0.0)
-
-
-def _blocks(design: Floats) -> list[slice]:
-    """Runs of rows that stay in the cache between one product and the next."""
-    size = max(_BLOCK_VALUES // design.shape[1], 1024)
-    return [slice(first, first + size) for first in range(0, len(design), size)]
-
-
-def weighted_gram(design: Floats, weights: Floats) -> Floats:
-    gram = np.zeros((design.shape[1],) * 2)
-    for rows in _blocks(design):
-        block = design[rows] * np.sqrt(weights[rows, None])
-        gram += block.T @ block
-    return gram
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +60,7 @@ class Dual:
         self.tilt, self.coefficients, self.gain = tilt, coefficients, tilt.goal @ coefficients
         self.weights, self.gradient = np.empty(len(tilt.base)), -tilt.goal
         self.value, self.highest = -float(self.gain), 0.0
-        for rows in _blocks(tilt.design):
+        for rows in row_blocks(tilt.design):
             index = tilt.design[rows] @ coefficients
             own = np.multiply(apply_link(tilt.link, index), tilt.base[rows], out=self.weights[rows])
             self.gradient += own @ tilt.design[rows]

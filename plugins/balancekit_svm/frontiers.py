@@ -10,10 +10,11 @@ from scipy.sparse import csr_array
 
 import balancekit as bk
 from balancekit.diagnostics import effective_sizes, mean_gaps
-from balancekit.numerics import Floats, Ints
+from balancekit.numerics import Floats
 from balancekit.numerics.box_qp import BoxQP, solve_box_qp
 from balancekit.numerics.gram import Dense, Features
 from balancekit.numerics.kernels import DENSE_ROWS, Kernel, build_kernel
+from balancekit.numerics.rows import Merged, target_of
 from balancekit_svm.path import Events, Family, Path
 
 if TYPE_CHECKING:
@@ -22,32 +23,6 @@ if TYPE_CHECKING:
 _LEAST_LAM = 1e-3
 _GRID_POINTS = 50
 _TABLE_VIOLATION = 1e-6  # of the margin; a selected point is solved in full
-
-
-@dataclass(frozen=True, eq=False)
-class _Units:
-    """Rows with the same design, merged into one unit whose cap is their summed weight."""
-
-    rows: Ints
-    unit: Ints
-    """For each of `rows`."""
-    first: Ints
-    """One row of each unit."""
-    size: Floats
-    share: Floats
-    """Each row's part of its unit."""
-
-    @classmethod
-    def of(cls, problem: bk.Problem, rows: Ints) -> "_Units":
-        codes, weights = problem.duplicates[rows], problem.sample_weight[rows]
-        unit = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
-        size = np.bincount(unit, weights).astype(np.float64, copy=False)
-        first = np.empty(len(size), np.intp)
-        first[unit] = rows
-        return cls(rows, unit, first, size, weights / size[unit])
-
-    def spread(self, alpha: Floats) -> Floats:
-        return alpha[self.unit] * self.share
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +58,8 @@ class SubsetFrontier(_Frontier):
     """Minimise αᵀQα/(2λ) − Σα. The path's x is α for the treated and −α for the controls."""
 
     @cached_property
-    def units(self) -> _Units:
-        return _Units.of(self.problem, np.arange(len(self.problem.arm)))
+    def units(self) -> Merged:
+        return Merged.of(self.problem, np.arange(len(self.problem.arm)))
 
     @cached_property
     def family(self) -> Family:
@@ -138,7 +113,7 @@ class SubsetFrontier(_Frontier):
         (top, x), units, sign = path.start, self.units, self.family.pull
         X, treated = self.problem.X, sign > 0
         design = X[units.first] if len(units.first) < len(X) else X
-        unevenness = np.bincount(units.unit, np.square(units.share))
+        unevenness = np.bincount(units.members, np.square(units.share))
         by_arm = np.column_stack([~treated, treated]) * unevenness[:, None]
         energy = np.array([self.family.gram.norm(x) ** 2])
         start = Events(np.array([top]), energy, np.array([len(x)]), np.arange(len(x)), x, x)
@@ -193,15 +168,13 @@ class TargetFrontier(_Frontier):
     """Minimise each arm's MMD from the target, with its α summing to the share `lam` of it."""
 
     @cached_property
-    def arms(self) -> list[tuple[_Units, Path]]:
+    def arms(self) -> list[tuple[Merged, Path]]:
         problem, arms = self.problem, []
-        assert problem.target is not None
-        for code, rows in enumerate(problem.arm_rows):
-            if code != problem.focal:
-                units = _Units.of(problem, rows)
-                gram, zeros = self.kernel.gram.toward(units.first, problem.target), 0 * units.size
-                family = Family(gram, zeros, units.size, zeros, float(units.size.sum()))
-                arms.append((units, Path(family, 1.0, units.size.copy())))
+        for code in problem.moving_arms:
+            units = Merged.of(problem, problem.arm_rows[code])
+            gram, zeros = self.kernel.gram.toward(units.first, target_of(problem)), 0 * units.size
+            family = Family(gram, zeros, units.size, zeros, float(units.size.sum()))
+            arms.append((units, Path(family, 1.0, units.size.copy())))
         return arms
 
     def table(self) -> Mapping[str, Floats]:

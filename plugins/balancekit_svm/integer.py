@@ -16,6 +16,7 @@ import pandas as pd
 import balancekit as bk
 from balancekit.numerics import Floats, Ints
 from balancekit.numerics.gram import Dense, Gram
+from balancekit.numerics.rows import rank_within
 from balancekit_svm.integer_search import explore, tabu
 
 _NEAR = 1e-4  # a gap that is not worth more search by default
@@ -112,7 +113,7 @@ class _Search:
         order, alike = self._problem.order, self._problem.duplicates
         weights = np.empty(len(order))
         weights[order] = (
-            _rank_within(alike[order]) < np.bincount(alike, self.beta != 0)[alike[order]]
+            rank_within(alike[order]) < np.bincount(alike, self.beta != 0)[alike[order]]
         )
         return weights
 
@@ -194,8 +195,8 @@ class _Search:
     def _varied(self, units: Ints, beta: Floats, count: int, copies: int) -> Ints:
         """The first `count` kept and unkept units of each arm, with few copies of any one."""
         kept = beta != 0
-        units = units[_rank_within(2 * self._problem.duplicates[units] + kept[units]) < copies]
-        return units[_rank_within(2 * self._problem.arm[units] + kept[units]) < count]
+        units = units[rank_within(2 * self._problem.duplicates[units] + kept[units]) < copies]
+        return units[rank_within(2 * self._problem.arm[units] + kept[units]) < count]
 
     def _block(self, core: Ints, gradient: Floats, precision: float) -> tuple[Floats, Floats]:
         """The core's kernel and gradient, rounded so that ties fall alike in any order of rows."""
@@ -206,7 +207,3 @@ class _Search:
     def _ranked(self, key: Floats) -> Ints:
         order = self._problem.order
         return order[np.argsort(key[order], kind="stable")]
-
-
-def _rank_within(groups: Ints) -> Ints:
-    return np.asarray(pd.Series(groups).groupby(groups).cumcount(), dtype=np.intp)

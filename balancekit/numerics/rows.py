@@ -1,0 +1,82 @@
+"""Sums and groupings over the rows of a problem."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from balancekit.arrays import Floats, Ints
+from balancekit.problem import Problem
+
+_CACHED_VALUES = 2**17
+
+
+def target_of(problem: Problem) -> Floats:
+    """`problem.target`, for a method all of whose estimands have one."""
+    assert problem.target is not None
+    return problem.target
+
+
+def row_blocks(design: Floats) -> list[slice]:
+    """Runs of rows that stay in the cache between one product and the next."""
+    size = max(_CACHED_VALUES // design.shape[1], 1024)
+    return [slice(first, first + size) for first in range(0, len(design), size)]
+
+
+def weighted_gram(design: Floats, weights: Floats) -> Floats:
+    """Σ w·xxᵀ over the rows x, without a copy of the design."""
+    gram, signed = np.zeros((design.shape[1],) * 2), bool((weights < 0).any())
+    for rows in row_blocks(design):
+        block = design[rows] * (weights[rows, None] if signed else np.sqrt(weights[rows, None]))
+        gram += block.T @ (design[rows] if signed else block)
+    return gram
+
+
+def rank_within(groups: Ints) -> Ints:
+    """For each entry, how many earlier ones belong to its group."""
+    sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
+    ranks = np.empty_like(groups)
+    ranks[order] = np.arange(len(groups)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    return ranks
+
+
+def one_of_each(groups: Ints) -> Ints:
+    """The position of a member of each of the groups 0, 1, 2, …"""
+    member = np.empty(groups.max() + 1, dtype=np.intp)
+    member[groups] = np.arange(len(groups))
+    return member
+
+
+def propensity_columns(problem: Problem, logits: Floats) -> dict[str, Floats]:
+    """For `Solution.columns`: the chance of treatment, or of each arm. `logits` is arms by rows."""
+    chances = np.exp(logits - logits.max(axis=0))
+    chances /= chances.sum(axis=0)
+    if len(chances) == 2:
+        return {"propensity": chances[1]}
+    return {f"propensity_{label}": p for label, p in zip(problem.arm_labels, chances, strict=True)}
+
+
+@dataclass(frozen=True, eq=False)
+class Merged:
+    """Rows of one arm with the same design, as one variable whose weight they share."""
+
+    rows: Ints
+    members: Ints
+    """The variable of each of `rows`."""
+    first: Ints
+    """One row for each variable."""
+    size: Floats
+    """Each variable's sampling weight."""
+    share: Floats
+    """Each row's part of its variable."""
+
+    @classmethod
+    def of(cls, problem: Problem, rows: Ints) -> Self:
+        codes, weights = problem.duplicates[rows], problem.sample_weight[rows]
+        members = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+        size = np.bincount(members, weights).astype(np.float64, copy=False)
+        return cls(rows, members, rows[one_of_each(members)], size, weights / size[members])
+
+    def spread(self, x: Floats) -> Floats:
+        """From the variables' weights to those of `rows`."""
+        return x[self.members] * self.share
