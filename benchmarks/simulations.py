@@ -41,6 +41,8 @@ METHODS = {
     "cbps": {"method": "cbps"},
     "sbw": {"method": "sbw"},
 }
+SLOW_METHODS = ("ipw-forest",)  # these get a fifth of the draws
+HEADER = "Scenario Method Draws Error Bias RMSE Coverage Width SE/SD Refused Paper Target"
 FURTHER_METHODS = ("svm-ate", "kom", "ipw", "ipw-glm", "entropy")
 
 # RMSE and coverage in Tarr and Imai's saved results on 1,000 draws.
@@ -197,7 +199,8 @@ def summarise(scenario, method, results):
     """One row of the table. A ratio's figures are those of its logarithm."""
     refused = results["refusal"].notna().sum() if "refusal" in results else 0
     if refused > len(results) - 2:
-        return [scenario, method, *[""] * 6, refused, "", results["refusal"].dropna().iloc[0][:60]]
+        reason = results["refusal"].dropna().iloc[0][:60]
+        return [scenario, method, len(results), *[""] * 6, refused, "", reason]
     done = results.dropna(subset="estimate")
     values = done[["estimate", "truth", "ci_low", "ci_high"]]
     if done["scale"].iloc[0] != "difference":
@@ -216,6 +219,7 @@ def summarise(scenario, method, results):
     return [
         scenario,
         method,
+        len(results),
         done.se_method.mode()[0],
         *(f"{error.mean():.2g}", f"{rmse:#.3g}", f"{coverage:.1%}", f"{width:#.3g}"),
         f"{ratio:.2f}",
@@ -236,19 +240,6 @@ def main():
     parser.add_argument("--scheduler", help="a Dask scheduler's address")
     parser.add_argument("--resume", action="store_true")
     args = parser.parse_args()
-    header = [
-        "Scenario",
-        "Method",
-        "Error",
-        "Bias",
-        "RMSE",
-        "Coverage",
-        "Width",
-        "SE/SD",
-        "Refused",
-        "Paper",
-        "Target",
-    ]
     lines = []
 
     def emit(cells):
@@ -262,12 +253,13 @@ def main():
             stack.enter_context(Client(args.scheduler))
         backend = "dask" if args.scheduler else "loky"
         stack.enter_context(joblib.parallel_config(backend, n_jobs=args.jobs))
-        emit(header)
-        emit(["---"] * len(header))
+        emit(HEADER.split())
+        emit(["---"] * len(HEADER.split()))
         for scenario in args.scenarios:
             usual = METHODS if scenario in TIGHT_INTERVALS else FURTHER_METHODS
             for method in args.methods or usual:
-                results = run_cell(scenario, method, args.draws, args.resume)
+                draws = max(args.draws // 5, 2) if method in SLOW_METHODS else args.draws
+                results = run_cell(scenario, method, draws, args.resume)
                 emit(summarise(scenario, method, results))
     (OUTPUT / "simulations.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
