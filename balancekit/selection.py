@@ -58,7 +58,7 @@ def choose(tradeoff: Tradeoff, choice: Choice) -> Solution:
     parameter = tradeoff.frontier.parameter
     if choice.value is None:
         table = tradeoff.table
-        elbow = _elbow(table) if choice.key == "elbow" else None
+        elbow = _elbow(table, tradeoff.problem.target is not None) if choice.key == "elbow" else None
         row = 0 if choice.key == "largest" else _most_balanced(table)
         row = row if elbow is None else _undominated(table, elbow, "imbalance")
         solution = tradeoff.at(float(table[parameter].iloc[row]))
@@ -86,7 +86,7 @@ def _most_balanced(table: pd.DataFrame) -> int:
     return int(np.where(imbalance <= imbalance.min() * (1 + 1e-9), table["ess"], 0.0).argmax())
 
 
-def _elbow(table: pd.DataFrame) -> int | None:
+def _elbow(table: pd.DataFrame, targeted: bool) -> int | None:
     """The point farthest below the chord from the largest sample to the best balance.
 
     There is none where the curve is straight, or where little more loss buys full balance. An
@@ -94,7 +94,8 @@ def _elbow(table: pd.DataFrame) -> int | None:
     """
     imbalance, ess = _denoised(table, "imbalance"), table["ess"].to_numpy()
     size = table["weight_sum" if "weight_sum" in table else "ess"].to_numpy()
-    least = imbalance.min()
+    # Toward a target no population is lost, only precision, and that goes by ratios.
+    size, least = np.log(size) if targeted else size, imbalance.min()
     end = int((imbalance <= least * (1 + 1e-9)).argmax())
     # Beside a much larger arm, the bend can hide in the last few percent of the imbalance.
     foot = int((imbalance - least <= (imbalance[0] - least) / 20).argmax())

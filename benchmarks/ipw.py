@@ -22,6 +22,7 @@ from common import NSW_FORMULA, RHC_FORMULA, nsw_cps, rhc, synthetic, timed
 SIMULATIONS = {"A": bk.datasets.simulation_a, "B": bk.datasets.simulation_b}
 CANDIDATES = [
     {},
+    {"rounds": 6},
     {"rounds": 1},
     {"validation": 0.3},
     {"criterion": "mean_smd"},
@@ -149,9 +150,8 @@ def run_defaults(draws=100):
             f"{largest_smd(job):.3f}",
             f"{estimate(job, 're78'):,.0f}",
         ]
-        slow = options.get("model") == "forest"
         for simulation in SIMULATIONS.values():
-            cells.append("not run" if slow else f"{rmse(simulation, draws, **options):.3g}")
+            cells.append(f"{rmse(simulation, draws, **options):.3g}")
         print("|", " | ".join(cells), "|", flush=True)
 
 

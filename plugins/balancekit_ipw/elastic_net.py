@@ -13,8 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import enet_path
 
 from balancekit.numerics import Floats
+from balancekit.numerics.rows import weighted_gram
 from balancekit_ipw.learner import Path, Task
-from balancekit_ipw.logistic import weighted_gram
 from balancekit_ipw.propensity import log_chances, of_own_class
 
 _MOST_SWEEPS = 300

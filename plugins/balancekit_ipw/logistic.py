@@ -9,17 +9,16 @@ import numpy as np
 
 import balancekit as bk
 from balancekit.numerics import Bools, Floats, Ints
+from balancekit.numerics.rows import propensity_columns, weighted_gram
 from balancekit_ipw.learner import Path, Task
 from balancekit_ipw.propensity import (
     Classes,
     log_chances,
     of_own_class,
-    propensity_columns,
     with_reference,
 )
 
 _MOST_STEPS = 200
-_BLOCK = 4096  # rows that stay in the cache while they are scaled and multiplied
 _PILOT_ROWS = 20_000
 
 
@@ -52,7 +51,7 @@ class PlainLogistic:
             classes.weights(classes.log_ratios(fit.log_p)),
             info={"status": "separated" if self.concerns else "converged", "steps": fit.steps},
             concerns=self.concerns,
-            columns=propensity_columns(self._problem, fit.log_p),
+            columns=propensity_columns(self._problem, fit.log_p[: len(self._problem.arm_rows)]),
             equations=bk.Equations(
                 self._design,
                 fit.coefficients,
@@ -132,15 +131,6 @@ def _information(design: Floats, weights: Floats, p: Floats) -> Floats:
         total = weighted_gram(design, weights * p[a] * (1 - p[a] if a == b else p[b]))
         blocks[a, :, b] = blocks[b, :, a] = total if a == b else -total
     return blocks.reshape(classes * width, -1)
-
-
-def weighted_gram(design: Floats, weights: Floats) -> Floats:
-    """Σ w x xᵀ over the rows x, without a copy of the design."""
-    root, total = np.sqrt(weights), np.zeros((design.shape[1], design.shape[1]))
-    for first in range(0, len(design), _BLOCK):
-        scaled = design[first : first + _BLOCK] * root[first : first + _BLOCK, None]
-        total += scaled.T @ scaled
-    return total
 
 
 def _score_residuals(classes: Classes, index: Floats) -> Floats:

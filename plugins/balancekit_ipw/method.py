@@ -14,6 +14,7 @@ from balancekit_ipw.learner import Learner, grid
 from balancekit_ipw.logistic import PlainLogistic
 
 _ROUNDS = 6
+_CLOSING_RIDGE = 0.1
 _OWN = "a scikit-learn classifier"
 _MODEL_OPTIONS = {
     "gbm": ("trees", "depth", "learning_rate", "annealing"),
@@ -94,9 +95,8 @@ class IPW:
             from balancekit_ipw.tuning import tune
 
             learner = plain or self._learner(problem)
-            tuned = tune(
-                problem, learner, self.criterion, self.validation, self._rounds, bar.update
-            )
+            search = self.criterion, self.validation, self._rounds
+            tuned = tune(problem, learner, *search, bar.update, self._closing(problem))
         return replace(tuned, concerns=plain.concerns) if plain else tuned
 
     @property
@@ -115,6 +115,14 @@ class IPW:
         from balancekit_ipw.classifiers import weight_keyword
 
         return weight_keyword(self.model) is not None
+
+    def _closing(self, problem: bk.Problem) -> Learner | None:
+        """Trees leave small gaps in many means, which the criteria barely see but which add up."""
+        if self._kind != "gbm" or self.rounds is not None:
+            return None
+        from balancekit_ipw.elastic_net import ElasticNet
+
+        return ElasticNet(np.insert(problem.X, 0, 1.0, axis=1), 0.0, [_CLOSING_RIDGE])
 
     def _learner(self, problem: bk.Problem) -> Learner:
         if self._kind == "gbm":

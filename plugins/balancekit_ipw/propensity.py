@@ -69,12 +69,3 @@ class Classes:
             np.maximum.at(peaks, self.labels, log_ratios)
             log_ratios = log_ratios - peaks[self.labels]
         return self.sample_weight * np.exp(log_ratios)
-
-
-def propensity_columns(problem: bk.Problem, log_p: Floats) -> dict[str, Floats]:
-    """The chance of treatment, or of each of many arms, for a unit of the study."""
-    arms = len(problem.arm_labels)
-    chances = np.exp(log_p if arms == len(log_p) else log_chances(log_p[:arms]))
-    if arms == 2:
-        return {"propensity": chances[1]}
-    return {f"propensity_{label}": p for label, p in zip(problem.arm_labels, chances, strict=True)}

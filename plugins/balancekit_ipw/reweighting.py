@@ -62,14 +62,13 @@ class Reweighting:
         problem, rows = self.problem, self.rows
         goal = rows[current.target[rows] > 0]
         paths = {}
-        for code in range(len(problem.arm_rows)):
-            if code != problem.focal:
-                own = rows[(problem.arm[rows] == code) & (current.weights[rows] > 0)]
-                sides = current.weights[own], current.target[goal]
-                weights = np.concatenate([side / side.sum() for side in sides])
-                labels = np.repeat([0, 1], [len(own), len(goal)])
-                task = Task(np.append(own, goal), labels, weights / weights.mean(), True, self.tick)
-                paths[code] = self.learner.fit(task)
+        for code in problem.moving_arms:
+            own = rows[(problem.arm[rows] == code) & (current.weights[rows] > 0)]
+            sides = current.weights[own], current.target[goal]
+            weights = np.concatenate([side / side.sum() for side in sides])
+            labels = np.repeat([0, 1], [len(own), len(goal)])
+            task = Task(np.append(own, goal), labels, weights / weights.mean(), True, self.tick)
+            paths[code] = self.learner.fit(task)
 
         def candidate(position: int) -> Weighting | str:
             weights, logits = current.weights.copy(), current.logits.copy()

@@ -9,9 +9,10 @@ import pandas as pd
 import balancekit as bk
 from balancekit.diagnostics import effective_sizes
 from balancekit.numerics import Floats, Ints
+from balancekit.numerics.rows import propensity_columns
 from balancekit_ipw.criteria import Criterion
 from balancekit_ipw.learner import Learner
-from balancekit_ipw.propensity import Classes, log_chances, propensity_columns
+from balancekit_ipw.propensity import Classes
 from balancekit_ipw.reweighting import Candidates, Reweighting, Weighting
 from balancekit_ipw.search import minimise
 
@@ -57,8 +58,12 @@ def tune(
     validation: float | None,
     rounds: int,
     tick: Callable[[], object],
+    closing: Learner | None = None,
 ) -> bk.Solution:
-    """Search each round's model, and go on while the score falls and the ESS holds."""
+    """Search each round's model, and go on while the score falls and the ESS holds.
+
+    `closing` then makes one more correction, which is not searched, if the ESS still holds.
+    """
     classes = Classes.of(problem)
     training, scored = _split(problem, classes, validation)
     criterion = Criterion(criterion_name, problem, scored)
@@ -98,19 +103,26 @@ def tune(
         where = "in sample" if validation is None else f"on {validation:.0%} of the rows, held out"
         chosen = ", ".join(f"{value:g}" for value in values)
         notes.insert(0, f"Tuned for {criterion_name} {where}: {learner.parameter} = {chosen}.")
+    score, closed = float(table["score"][table["chosen"]].iloc[-1]), False
+    if closing is not None:
+        found = Reweighting(problem, classes, closing, problem.order, tick).after(current)(0)
+        if not isinstance(found, str) and _holds(problem, found, floor):
+            current, score, closed = found, criterion(found.weights, found.target), True
+            notes.append("A penalised logistic fit then closed most of the gaps left in the means.")
     return bk.Solution(
         current.weights,
         info={
             "status": stop,
             "rounds": len(values),
             "criterion": criterion_name,
-            "score": float(table["score"][table["chosen"]].iloc[-1]),
+            "score": score,
             "parameter": learner.parameter or "rounds",
             "values": values,
+            "closed": closed,
             "trace": table,
         },
         notes=notes,
-        columns=propensity_columns(problem, log_chances(current.logits)),
+        columns=propensity_columns(problem, current.logits[: len(problem.arm_rows)]),
     )
 
 
@@ -118,6 +130,10 @@ def _ess_floor(problem: bk.Problem, first: Weighting) -> Floats:
     """Collapse is measured against the smallest arm too: few controls stand in for few treated."""
     smallest = effective_sizes(problem.arm_rows, problem.sample_weight).min()
     return (effective_sizes(problem.arm_rows, first.weights) / 2).clip(max=smallest / 4)
+
+
+def _holds(problem: bk.Problem, found: Weighting, floor: Floats | float) -> bool:
+    return bool((effective_sizes(problem.arm_rows, found.weights) >= floor).all())
 
 
 def _split(
@@ -148,10 +164,7 @@ def _repeat(reweighting: Reweighting, positions: list[int]) -> tuple[Weighting, 
     floor = _ess_floor(problem, current)
     for done, position in enumerate(positions[1:], 1):
         found = reweighting.after(current)(position)
-        if (
-            isinstance(found, str)
-            or (effective_sizes(problem.arm_rows, found.weights) < floor).any()
-        ):
+        if isinstance(found, str) or not _holds(problem, found, floor):
             return current, done
         current = found
     return current, len(positions)

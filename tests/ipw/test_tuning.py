@@ -121,11 +121,13 @@ def test_held_out_rows_choose_and_then_every_row_is_learnt_from(draw):
 
 @pytest.mark.parametrize("criterion", ["heterogeneity", "max_smd", "mean_smd", "max_ks", "mean_ks"])
 def test_the_trace_holds_the_tables_own_figure_and_its_least_is_chosen(draw, criterion):
-    w = ipw(draw(), criterion=criterion, estimand="ATT")
     how, _, column = criterion.partition("_")
-    expected = w.balance_table()[column].abs().agg(how) if column else w.heterogeneity
+    for rounds in (None, 6):  # with the closing correction, and without
+        w = ipw(draw(), criterion=criterion, estimand="ATT", rounds=rounds)
+        expected = w.balance_table()[column].abs().agg(how) if column else w.heterogeneity
+        assert w.info["score"] == pytest.approx(expected)
     trace = w.info["trace"]
-    assert w.info["score"] == trace.query("allowed")["score"].min() == pytest.approx(expected)
+    assert w.info["score"] == trace.query("allowed")["score"].min()
     assert trace.query("chosen")["value"].tolist() == w.info["values"]
     assert (w.info["parameter"], w.info["criterion"]) == ("trees", criterion)
 
