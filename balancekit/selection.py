@@ -58,7 +58,9 @@ def choose(tradeoff: Tradeoff, choice: Choice) -> Solution:
     parameter = tradeoff.frontier.parameter
     if choice.value is None:
         table = tradeoff.table
-        elbow = _elbow(table, tradeoff.problem.target is not None) if choice.key == "elbow" else None
+        elbow = (
+            _elbow(table, tradeoff.problem.target is not None) if choice.key == "elbow" else None
+        )
         row = 0 if choice.key == "largest" else _most_balanced(table)
         row = row if elbow is None else _undominated(table, elbow, "imbalance")
         solution = tradeoff.at(float(table[parameter].iloc[row]))

@@ -158,7 +158,7 @@ def _by_elimination(qp: BoxQP, guess: Floats, enough: float) -> Point:
         core, moving = np.flatnonzero(free & ~doubtful), np.flatnonzero(doubtful)
         tolerance = max(enough, point.noise) / 2
         if len(core):
-            reduced = Elimination.at(qp, x, core, moving)
+            reduced = Elimination.at(qp, x, point.gradient + qp.gram.dot(x - guess), core, moving)
             inside = np.append(guess[moving], reduced.program.total - guess[moving].sum())
             guess = reduced.expand(x, _by_proximal_steps(reduced.program, inside, tolerance).x)
         else:

@@ -8,6 +8,7 @@ ridge), and at the optimum x equals the coefficients.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.blas import ddot
 
 from balancekit.arrays import Floats, Ints
 from balancekit.numerics.compiled import compiled
@@ -106,7 +107,7 @@ def minimise(
         step: Floats, moved: Floats, shift: float, accuracy: float, longest: float
     ) -> tuple[float, bool]:
         change, slope = moved + shift, shift * (total - dual.coefficients.sum())
-        line = (change, slope, max(float(step @ moved), 0.0), accuracy, longest, extent)
+        line = (change, slope, max(float(ddot(step, moved)), 0.0), accuracy, longest, extent)
         length, rounding = _line_search(slack, ridge, lower, upper, dual.coefficients, *line)
         dual.coefficients = step * length + dual.coefficients
         dual.function = moved * length + dual.function

@@ -1,9 +1,15 @@
-"""A kernel matrix, held whole or as features, behind the few operations that solvers need."""
+"""A kernel matrix, held whole or as features, behind the few operations that solvers need.
+
+Products go through SciPy's BLAS, like the factorisations. NumPy has a pool of threads of its own,
+and two pools that take turns spend half of their time waiting for each other.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import eigh
+from scipy.linalg.blas import dgemv, dsymv, dsyrk
 from scipy.linalg.lapack import dposv, dpstrf
 
 from balancekit.arrays import Floats, Ints
@@ -24,12 +30,17 @@ def _combine_rows(matrix: Floats, rows: Ints, coefficients: Floats) -> Floats:
 
 
 @compiled
-def submatrix(matrix: Floats, rows: Ints, columns: Ints) -> Floats:
-    block = np.empty((len(rows), len(columns)))
+def _gather(matrix: Floats, rows: Ints, columns: Ints, upper: bool, block: Floats) -> None:
     for i in range(len(rows)):
-        row = matrix[rows[i]]
-        for j in range(len(columns)):
-            block[i, j] = row[columns[j]]
+        row, out, wanted = matrix[rows[i]], block[i, i * upper :], columns[i * upper :]
+        for j in range(len(wanted)):
+            out[j] = row[np.uintp(wanted[j])]
+
+
+def submatrix(matrix: Floats, rows: Ints, columns: Ints, *, upper: bool = False) -> Floats:
+    """With `upper`, only that triangle is filled in."""
+    block = np.empty((len(rows), len(columns)))  # NumPy's own, which asks for huge pages
+    _gather(matrix, rows, columns, upper, block)
     return block
 
 
@@ -46,11 +57,17 @@ def _centred_rows(matrix: Floats, rows: Ints, mean: Floats, weights: Floats) -> 
 def _transposed_product(matrix: Floats, x: Floats) -> Floats:
     """`x @ matrix`, reading only the rows that count."""
     rows = np.flatnonzero(x != 0)
-    return x @ matrix if 2 * len(rows) > len(x) else _combine_rows(matrix, rows, x[rows])
+    return product(matrix.T, x) if 2 * len(rows) > len(x) else _combine_rows(matrix, rows, x[rows])
+
+
+def product(matrix: Floats, x: Floats) -> Floats:
+    """`matrix @ x`, for either order in memory."""
+    by_row = matrix.flags.c_contiguous
+    return np.asarray(dgemv(1.0, matrix.T if by_row else matrix, x, trans=by_row))
 
 
 def _solve(matrix: Floats, diagonal: Floats | float, sides: Floats) -> Floats:
-    """With `matrix` + `diagonal`, which is overwritten. LAPACK directly, as most are tiny."""
+    """With `matrix` + `diagonal`. It reads the upper triangle, and overwrites it."""
     matrix.flat[:: len(matrix) + 1] += diagonal
     _, solution, failed = dposv(matrix.T, sides, lower=1, overwrite_a=1)
     if failed:
@@ -78,6 +95,8 @@ class Dense:
         return self.matrix.diagonal().copy()
 
     def dot(self, x: Floats) -> Floats:
+        if 3 * np.count_nonzero(x) > len(x):
+            return np.asarray(dsymv(1.0, self.matrix.T, x))  # it reads half of the matrix
         return _transposed_product(self.matrix, x)
 
     def norm(self, x: Floats) -> float:
@@ -115,7 +134,7 @@ class Dense:
         """
         step = residual.copy()
         step[free] = 0.0
-        moved, block = self.dot(step), submatrix(self.matrix, free, free)
+        moved, block = self.dot(step), submatrix(self.matrix, free, free, upper=True)
         step[free], offset = _free_step(block, ridge, residual[free], moved[free], excess)
         return step, moved + _combine_rows(self.matrix, free, step[free]), offset
 
@@ -132,7 +151,7 @@ class Features:
         return diagonal
 
     def dot(self, x: Floats) -> Floats:
-        return self.matrix @ _transposed_product(self.matrix, x)
+        return product(self.matrix, _transposed_product(self.matrix, x))
 
     def norm(self, x: Floats) -> float:
         return float(np.linalg.norm(_transposed_product(self.matrix, x)))
@@ -152,7 +171,7 @@ class Features:
 
     def _whitened(self, size: Floats) -> Floats | None:
         mean, scatter = self._scatter(np.arange(len(size)), size)
-        values, vectors = np.linalg.eigh(scatter)
+        values, vectors = eigh(scatter, lower=False, driver="evd", check_finite=False)
         keep = values > _RANK_CUTOFF * (self.diagonal @ size)
         if keep.sum() >= len(size) - 1:
             return None
@@ -164,13 +183,13 @@ class Features:
         return basis
 
     def _scatter(self, rows: Ints, weights: Floats) -> tuple[Floats, Floats]:
-        """The weighted mean of some rows and their squares about it, in blocks that stay cached."""
+        """The weighted mean of some rows, and the upper triangle of their squares about it."""
         mean = _combine_rows(self.matrix, rows, weights) / weights.sum()
         scatter, step = np.zeros((len(mean), len(mean))), 2048
         for start in range(0, len(rows), step):
             some = slice(start, start + step)
             block = _centred_rows(self.matrix, rows[some], mean, weights[some])
-            scatter += block.T @ block
+            scatter += dsyrk(1.0, block.T, lower=1).T
         return mean, scatter
 
     def newton(self, free: Ints, ridge: Floats, residual: Floats, excess: float) -> "Step":
@@ -178,15 +197,14 @@ class Features:
             step, own = residual.copy(), self.matrix.take(free, axis=0)
             step[free] = 0.0
             change = _transposed_product(self.matrix, step)
-            step[free], offset = _free_step(
-                own @ own.T, ridge, residual[free], own @ change, excess
-            )
-            return step, self.matrix @ (change + step[free] @ own), offset
+            block, moved = dsyrk(1.0, own.T, trans=1, lower=1).T, product(own, change)
+            step[free], offset = _free_step(block, ridge, residual[free], moved, excess)
+            return step, product(self.matrix, change + product(own.T, step[free])), offset
         # Solved for the change in the features' sum, which is the smaller system.
         give = 1 / ridge
         mean, system = self._scatter(free, give)
         change = _solve(system, 1.0, _transposed_product(self.matrix, residual) - excess * mean)
-        moved = self.matrix @ change
+        moved = product(self.matrix, change)
         offset = excess / give.sum() - mean @ change
         step = residual.copy()
         step[free] -= give * (moved[free] + offset)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
-from scipy.linalg.blas import dtrsm
+from scipy.linalg import cho_factor, solve_triangular
+from scipy.linalg.blas import dsyrk, dtrsm
 
 from balancekit.arrays import Floats, Ints
-from balancekit.numerics.gram import Dense, submatrix
+from balancekit.numerics.gram import Dense, product, submatrix
 from balancekit.numerics.program import BoxQP
 
 
@@ -36,18 +36,18 @@ class Elimination:
     _coupling: Floats
 
     @classmethod
-    def at(cls, qp: BoxQP, x: Floats, core: Ints, moving: Ints) -> "Elimination":
+    def at(cls, qp: BoxQP, x: Floats, gradient: Floats, core: Ints, moving: Ints) -> "Elimination":
         lower, upper, _, ridge, size = qp.arrays
-        kernel, gradient = qp.gram.matrix, qp.assess(x).gradient
-        block = submatrix(kernel, core, core)
+        kernel = qp.gram.matrix
+        block = submatrix(kernel, core, core, upper=True)
         # The small addition makes this a proximal step, which a singular core cannot derail.
-        block.flat[:: len(core) + 1] += (
-            ridge[core] + 1e-12 * len(core) ** 0.5 * block.diagonal().max()
-        )
-        factor = cholesky(block.T, lower=True, overwrite_a=True, check_finite=False)
+        pull = 1e-12 * np.sqrt(len(core)) * block.diagonal().max()
+        block.flat[:: len(core) + 1] += ridge[core] + pull
+        factor, _ = cho_factor(block.T, lower=True, overwrite_a=True, check_finite=False)
         sides = np.vstack([submatrix(kernel, moving, core), np.ones(len(core)), gradient[core]])
         coupling = dtrsm(1.0, factor, sides.T, lower=1, overwrite_b=1)
-        products = coupling.T @ coupling
+        products = dsyrk(1.0, coupling, trans=1)
+        products += np.triu(products, 1).T
         count = len(moving)
         through_sum = np.append(products[count, :count], 1.0)
         reduced = np.outer(through_sum, through_sum / products[count, count])
@@ -60,7 +60,7 @@ class Elimination:
             qp.total - x.sum() + start.sum(),
             np.append(lower[moving], -np.inf),
             np.append(upper[moving], np.inf),
-            reduced @ start + own_ridge * start - slope,
+            product(reduced, start) + own_ridge * start - slope,
             own_ridge,
             np.append(size[moving], size[core].sum()),
         )
@@ -69,7 +69,7 @@ class Elimination:
     def expand(self, x: Floats, solved: Floats) -> Floats:
         """The whole point that goes with the program's solution. Its core may leave the box."""
         change, ones = solved - self.start, self._coupling[:, -2]
-        pushed = self._coupling @ np.append(change[:-1], [0.0, 1.0])
+        pushed = product(self._coupling, np.append(change[:-1], [0.0, 1.0]))
         pushed -= ones * (change[-1] + ones @ pushed) / (ones @ ones)
         whole = x.copy()
         whole[self._moving] = solved[:-1]

@@ -102,7 +102,9 @@ class SubsetFrontier(_Frontier):
                 bar.update(np.log(top / lam) - bar.n)
 
             path.trace(least, on_progress)
-            for lam in np.geomspace(top, least, _GRID_POINTS):
+            # Breakpoints thin out toward the end, and so does the grid.
+            along = np.linspace(0, 1, _GRID_POINTS)
+            for lam in least * (top / least) ** (1 - along * (0.4 + 0.6 * along)):
                 if lam < path.t and path.family.capped(path.x):
                     path.reach(lam, _TABLE_VIOLATION * lam)
                     on_progress(lam)
