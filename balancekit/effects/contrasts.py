@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import combinations
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from balancekit.arrays import Floats
+from balancekit.diagnostics.tables import arm_pairs
 from balancekit.effects.results import Effect
 from balancekit.effects.variance import Estimates, Inference
 from balancekit.errors import BalanceError, unknown
@@ -39,8 +39,7 @@ def read_pairs(fit: Fit, contrast: object) -> list[Pair]:
     """Arm codes: the pair asked for, or every pair, with a focal arm first in its own."""
     arms = fit.study.arms
     if contrast is None:
-        pairs = combinations(range(len(arms)), 2)
-        return [(a, b) if a == fit.study.treated else (b, a) for a, b in pairs]
+        return arm_pairs(fit.study)
     if not isinstance(contrast, tuple | list) or len(contrast) != 2 or contrast[0] == contrast[1]:
         raise BalanceError(f"contrast= takes two different arms, such as {(arms[1], arms[0])!r}.")
     for label in contrast:

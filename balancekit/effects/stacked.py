@@ -6,9 +6,9 @@ from balancekit.arrays import Floats
 from balancekit.contract import Equations
 from balancekit.effects.statistic import Statistic, by_arm, population, sum_by, unit_shares
 from balancekit.fitting import Fit
+from balancekit.numerics.rows import weighted_gram
 
 _STEP = 1e-5
-_BLOCK = 8192
 
 
 def obstacle(fit: Fit) -> str | None:
@@ -55,7 +55,7 @@ def _through_weights(equations: Equations, by_log_weight: Floats) -> Floats:
         up, down = index + step, index - step
         rates = (equations.residuals(up) - equations.residuals(down)) / (2 * _STEP)
         for k in range(m):
-            jacobian[k, :, j] = _weighted_gram(design, rates[:, k])
+            jacobian[k, :, j] = weighted_gram(design, rates[:, k])
         change = (equations.weights(up) - equations.weights(down)) / (2 * _STEP)
         growth = np.divide(change, weights, out=np.zeros(len(weights)), where=weights > 0)
         gradient[j] = design.T @ (by_log_weight * growth[:, None])
@@ -69,11 +69,3 @@ def _through_weights(equations: Equations, by_log_weight: Floats) -> Floats:
     for k, coefficients in enumerate(solved.reshape(m, q, -1)):
         total += (coefficients.T @ design.T * residuals[:, k]).T
     return total
-
-
-def _weighted_gram(design: Floats, weights: Floats) -> Floats:
-    gram = np.zeros((design.shape[1],) * 2)
-    for start in range(0, len(design) if weights.any() else 0, _BLOCK):
-        block = design[start : start + _BLOCK]
-        gram += (block.T * weights[start : start + _BLOCK]) @ block
-    return gram

@@ -7,7 +7,7 @@ import numpy as np
 from balancekit.arrays import Bools, Floats, Ints
 from balancekit.errors import BalanceError
 from balancekit.numerics.dual_newton import Dual, minimise
-from balancekit.numerics.gram import Dense, Features
+from balancekit.numerics.gram import Dense, Features, one_pool
 from balancekit.numerics.program import BoxQP, Point
 from balancekit.numerics.reductions import Elimination, restricted
 from balancekit.numerics.smo import exchange_pairs
@@ -32,14 +32,25 @@ def solve_box_qp(qp: BoxQP, start: Floats | None = None, enough: float = 0.0) ->
 
     It is exact but for rounding, unless a KKT violation of `enough` will do.
     """
-    guess = _cold_start(qp) if start is None else np.array(start, dtype=np.float64)
-    large = isinstance(qp.gram, Dense) and len(guess) > _LARGE_DENSE
-    point = (_by_elimination if large else _by_proximal_steps)(qp, guess, enough)
+    with one_pool():
+        guess = _cold_start(qp) if start is None else np.array(start, dtype=np.float64)
+        return _finished(qp, _optimise(qp, guess, enough), enough)
+
+
+def _is_large_dense(qp: BoxQP) -> bool:
+    return isinstance(qp.gram, Dense) and len(qp.gram.matrix) > _LARGE_DENSE
+
+
+def _optimise(qp: BoxQP, guess: Floats, enough: float) -> Point:
+    return (_by_elimination if _is_large_dense(qp) else _by_proximal_steps)(qp, guess, enough)
+
+
+def _finished(qp: BoxQP, point: Point, enough: float) -> Optimum:
     if not qp.arrays.ridge.all():
         on_margin = np.abs(point.gradient) <= 10 * max(point.noise, point.violation)
         tied = np.flatnonzero(on_margin & (qp.arrays.ridge == 0))
         # Proving a large margin independent costs as much as the solve; a rough one is spared it.
-        if not (large and enough and _is_free(qp, point.x)[tied].all()):
+        if not (_is_large_dense(qp) and enough and _is_free(qp, point.x)[tied].all()):
             point = _most_even(qp, point, tied)
     # Rounding must not leave a sliver of weight on a unit that is out.
     lower, upper, _, _, size = qp.arrays
@@ -119,7 +130,8 @@ def _on_part(qp: BoxQP, x: Floats, moving: Ints, guess: Floats, enough: float) -
     """The best point with only `moving` changed; x itself where they cannot make up the sum."""
     part, x = restricted(qp, x, moving), x.copy()
     if part.arrays.lower.sum() < part.total < part.arrays.upper.sum():
-        x[moving] = _by_proximal_steps(part, guess[moving], enough).x
+        optimise = _optimise if isinstance(qp.gram, Features) else _by_proximal_steps
+        x[moving] = optimise(part, guess[moving], enough).x
     return qp.assess(x)
 
 
@@ -137,7 +149,8 @@ def _near_margin(qp: BoxQP, point: Point) -> Ints | None:
         return None
     slack = _slack(qp, point)
     unsettled = np.count_nonzero(slack <= 0)
-    if (wanted := 3 * unsettled + max(width, 500, count // 50)) > count // 3:
+    wanted = 3 * unsettled + max(width, 500, count // 50)
+    if wanted > count * (0.6 if width > 250 else 0.33):
         return None
     return np.flatnonzero(slack <= np.partition(slack, wanted)[wanted])
 

@@ -4,19 +4,29 @@ Products go through SciPy's BLAS, like the factorisations. NumPy has a pool of t
 and two pools that take turns spend half of their time waiting for each other.
 """
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.linalg.blas import dgemv, dsymv, dsyrk
+from scipy.linalg.blas import dgemm, dgemv, dsymv, dsyrk
 from scipy.linalg.lapack import dposv, dpstrf
+from threadpoolctl import ThreadpoolController
 
 from balancekit.arrays import Floats, Ints
 from balancekit.errors import BalanceError
 from balancekit.numerics.compiled import compiled
 
 _RANK_CUTOFF = 1e-13
+_POOLS = ThreadpoolController()
+_NUMPYS = _POOLS.select(filepath=[p["filepath"] for p in _POOLS.info() if "numpy" in p["filepath"]])
+
+
+def one_pool() -> AbstractContextManager[object]:
+    """Within this, NumPy's own threads stay asleep."""
+    limited: AbstractContextManager[object] = _NUMPYS.limit(limits=1)
+    return limited
 
 
 @compiled
@@ -213,3 +223,11 @@ class Features:
 
 Gram = Dense | Features
 Step = tuple[Floats, Floats, float]
+
+
+def quickest(gram: Gram) -> Gram:
+    """The same kernel, held whole if it has so many features that solvers are then quicker."""
+    rows, width = gram.matrix.shape
+    if isinstance(gram, Dense) or width <= 250 or rows > min(8_000, 10 * width):
+        return gram
+    return Dense(dgemm(1.0, gram.matrix.T, gram.matrix.T, trans_a=1).T)

@@ -7,7 +7,7 @@ from scipy.linalg import cho_factor, solve_triangular
 from scipy.linalg.blas import dsyrk, dtrsm
 
 from balancekit.arrays import Floats, Ints
-from balancekit.numerics.gram import Dense, product, submatrix
+from balancekit.numerics.gram import Dense, product, quickest, submatrix
 from balancekit.numerics.program import BoxQP
 
 
@@ -17,7 +17,8 @@ def restricted(qp: BoxQP, x: Floats, moving: Ints) -> BoxQP:
     held = x.copy()
     held[moving] = 0.0
     linear -= qp.gram.dot(held)[moving]
-    return BoxQP(qp.gram.take(moving), qp.total - held.sum(), lower, upper, linear, ridge, size)
+    gram = quickest(qp.gram.take(moving))
+    return BoxQP(gram, qp.total - held.sum(), lower, upper, linear, ridge, size)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def row_blocks(design: Floats) -> list[slice]:
 def weighted_gram(design: Floats, weights: Floats) -> Floats:
     """Σ w·xxᵀ over the rows x, without a copy of the design."""
     gram, signed = np.zeros((design.shape[1],) * 2), bool((weights < 0).any())
-    for rows in row_blocks(design):
+    for rows in row_blocks(design) if weights.any() else ():
         block = design[rows] * (weights[rows, None] if signed else np.sqrt(weights[rows, None]))
         gram += block.T @ (design[rows] if signed else block)
     return gram

@@ -54,6 +54,8 @@ class SVM:
             )
         points = SubsetFrontier(self, problem) if subset else TargetFrontier(self, problem)
         frontier = bk.Frontier("lam", points.table, points.solve, continuous=not self.integer)
+        if isinstance(points, SubsetFrontier) and points.kernel.missed is not None:
+            frontier = replace(frontier, default=points.last)
         return frontier if self.lam is None else replace(points.solve(self.lam), frontier=frontier)
 
 

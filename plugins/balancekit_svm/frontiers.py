@@ -12,8 +12,8 @@ import balancekit as bk
 from balancekit.diagnostics import effective_sizes, mean_gaps
 from balancekit.numerics import Floats
 from balancekit.numerics.box_qp import BoxQP, solve_box_qp
-from balancekit.numerics.gram import Dense, Features
-from balancekit.numerics.kernels import DENSE_ROWS, Kernel, build_kernel
+from balancekit.numerics.gram import one_pool, quickest
+from balancekit.numerics.kernels import Kernel, build_kernel
 from balancekit.numerics.rows import Merged, target_of
 from balancekit_svm.path import Events, Family, Path
 
@@ -33,18 +33,15 @@ class _Frontier:
     @cached_property
     def kernel(self) -> Kernel:
         svm = self.svm
-        kernel = build_kernel(
-            self.problem, svm.kernel, gamma=svm.gamma, degree=svm.degree, rank=svm.rank
-        )
-        features = kernel.gram.matrix
-        rows, width = features.shape
-        if (
-            isinstance(kernel.gram, Features)
-            and width > 300
-            and rows <= min(DENSE_ROWS, 10 * width)
-        ):
-            return replace(kernel, gram=Dense(features @ features.T))  # quicker, when so wide
-        return kernel
+        options: dict[str, Any] = {"gamma": svm.gamma, "degree": svm.degree, "rank": svm.rank}
+        return build_kernel(self.problem, svm.kernel, **options)
+
+    def _exhausted(self, path: Path, units: Merged) -> bool:
+        """Whether the imbalance that is left lies mostly in what a low-rank kernel misses."""
+        missed = self.kernel.missed
+        if missed is None or not path.events:
+            return False
+        return bool(5 * path.events[-1].energies[-1] < missed[units.first] @ np.square(path.x))
 
     def __getstate__(self) -> dict[str, Any]:
         """Kernels and paths are large, and are built again where they are needed."""
@@ -67,7 +64,7 @@ class SubsetFrontier(_Frontier):
         sign = 2.0 * self.problem.arm[units.first] - 1
         merged = gram.take(units.first) if len(units.first) < len(units.rows) else gram
         signed = sign * units.size
-        return Family(merged, np.minimum(signed, 0), np.maximum(signed, 0), sign, 0.0)
+        return Family(quickest(merged), np.minimum(signed, 0), np.maximum(signed, 0), sign, 0.0)
 
     @cached_property
     def least_lam(self) -> float:
@@ -87,7 +84,7 @@ class SubsetFrontier(_Frontier):
         if abs(surplus) > 1e-12 * size.sum():
             rows, total = np.flatnonzero(larger), size[~larger].sum()
             toward = family.gram.toward(rows, size * ~larger / total)
-            alpha = solve_box_qp(BoxQP(toward, total, 0.0, size[rows], size=size[rows])).x
+            alpha = solve_box_qp(BoxQP(quickest(toward), total, 0.0, size[rows], size=size[rows])).x
             x[rows] = sign[rows] * alpha
         push = sign * family.gram.dot(x)
         largest_lam = float(push[larger & (x != 0)].max() + push[~larger].max()) / 2
@@ -96,7 +93,7 @@ class SubsetFrontier(_Frontier):
     def table(self) -> Mapping[str, Floats]:
         path, least = self.path, self.least_lam
         top = path.start[0]
-        with self.problem.progress("SVM path", np.log(top / least)) as bar:
+        with one_pool(), self.problem.progress("SVM path", np.log(top / least)) as bar:
 
             def on_progress(lam: float) -> None:
                 bar.update(np.log(top / lam) - bar.n)
@@ -105,10 +102,21 @@ class SubsetFrontier(_Frontier):
             # Breakpoints thin out toward the end, and so does the grid.
             along = np.linspace(0, 1, _GRID_POINTS)
             for lam in least * (top / least) ** (1 - along * (0.4 + 0.6 * along)):
-                if lam < path.t and path.family.capped(path.x):
+                if not path.family.capped(path.x) or self._exhausted(path, self.units):
+                    break
+                if lam < path.t:
                     path.reach(lam, _TABLE_VIOLATION * lam)
                     on_progress(lam)
         return _distinct(self._statistics(path))
+
+    def last(self) -> bk.Solution:
+        """The default under a low-rank kernel, whose frontier ends near the exact one's elbow."""
+        self.table()
+        solution, note = (
+            self.solve(self.path.t),
+            "The most balanced point of its frontier was taken.",
+        )
+        return replace(solution, notes=(*solution.notes, note))
 
     def _statistics(self, path: Path) -> dict[str, Floats]:
         """At every knot, as running totals over the events."""
@@ -175,7 +183,7 @@ class TargetFrontier(_Frontier):
         for code in problem.moving_arms:
             units = Merged.of(problem, problem.arm_rows[code])
             gram, zeros = self.kernel.gram.toward(units.first, target_of(problem)), 0 * units.size
-            family = Family(gram, zeros, units.size, zeros, float(units.size.sum()))
+            family = Family(quickest(gram), zeros, units.size, zeros, float(units.size.sum()))
             arms.append((units, Path(family, 1.0, units.size.copy())))
         return arms
 
@@ -189,14 +197,14 @@ class TargetFrontier(_Frontier):
             focal = problem.sample_weight[problem.arm_rows[problem.focal]].sum()
             kept |= {min(1.0, focal / path.family.mass) for path in paths}
         rows: list[dict[str, float]] = []
-        with problem.progress("SVM path", len(paths) + len(shares | kept)) as bar:
+        with one_pool(), problem.progress("SVM path", len(paths) + len(shares | kept)) as bar:
             for path in paths:
                 path.trace(least, lambda _: bar.update(0))
                 bar.update()
             for place, share in enumerate(sorted(shares | kept, reverse=True)):
                 # Past exact balance an arm's weights only grow more even, and each point is dear.
                 settled = bool(rows) and rows[-1]["imbalance"] <= 1e-7 * rows[0]["imbalance"]
-                dear = any(path.on_target() and len(path.x) > 50_000 for path in paths)
+                dear = any(p.on_target() and p.family.gram.matrix.size > 1e6 for p in paths)
                 if share in kept or not (settled or (dear and place % 3)):
                     alphas = [path.reach(share, 0.0) for path in paths]
                     weights, row = self._point(share, alphas)
@@ -204,6 +212,8 @@ class TargetFrontier(_Frontier):
                     ess = effective_sizes(problem.arm_rows, weights).sum()
                     rows.append(row | {"ess": ess, "max_smd": gaps.max()})
                 bar.update()
+                if all(path.t >= share and self._exhausted(path, own) for own, path in self.arms):
+                    break
         order = ("lam", "weight_sum", "ess", "imbalance", "max_smd")
         return _distinct({name: np.array([row[name] for row in rows]) for name in order})
 

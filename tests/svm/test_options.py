@@ -95,3 +95,13 @@ def test_ctrl_c_stops_a_long_fit():
         output, errors = child.communicate()
     assert b"KeyboardInterrupt" in errors
     assert b"finished" not in output
+
+
+@pytest.mark.parametrize("estimand", ["subset", "ATE"])
+def test_a_low_rank_kernel_says_so_and_gives_nearly_the_exact_effect(estimand):
+    data, options = bk.datasets.simulation_a(1500), {"kernel": "rbf", "estimand": estimand}
+    approximate = bk.balance(FORMULA, data, rank=300, **options)
+    exact = bk.balance(FORMULA, data, lam=approximate.info["lam"], **options).effect("y")
+    assert "low-rank" in str(approximate)
+    assert 0 < approximate.info["approximation_error"] < 0.05
+    assert approximate.effect("y").estimate == pytest.approx(exact.estimate, abs=exact.se / 4)
