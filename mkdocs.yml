@@ -15,6 +15,7 @@ nav:
       - arms-strata-targets.md
       - effects.md
       - reporting.md
+      - scale.md
       - from-r.md
   - Methods:
       - methods/svm.md

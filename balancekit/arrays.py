@@ -26,8 +26,11 @@ def memory_limit() -> int:
     """The bytes that this process may use: the machine's, or its own cap where that is lower."""
     limit: int = psutil.virtual_memory().total
     if psutil.LINUX:
-        cap = psutil.Process().rlimit(psutil.RLIMIT_AS)[0]
-        limit = min(limit, cap) if cap > 0 else limit
+        process = psutil.Process()
+        if (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+            # Libraries reserve addresses that they never fill, and those count toward the cap.
+            held = process.memory_info()
+            limit = min(limit, max(cap - (held.vms - held.rss), 0))
     return limit
 
 

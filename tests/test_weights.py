@@ -142,3 +142,24 @@ def test_the_simulations_have_the_effects_that_they_state():
     p = 1 / (1 + np.exp(z1 + 0.1 * z4))
     means = [np.average(b.y, weights=w) for w in (b.treat / p, (1 - b.treat) / (1 - p))]
     assert means[0] - means[1] == pytest.approx(b.attrs["effect"], abs=0.5)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
+def test_under_a_cap_on_memory_a_large_job_is_refused_and_a_small_one_runs():
+    script = """
+import resource, psutil, balancekit as bk
+data = bk.datasets.simulation_a(20_000)
+bk.balance("treat ~ . - y", data[:300], kernel="rbf")
+cap = psutil.Process().memory_info().vms + 400_000_000
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+for formula, options in [("(. - y)^6", {}), (". - y", {"kernel": "rbf", "rank": 20_000})]:
+    try:
+        bk.balance(f"treat ~ {formula}", data, **options)
+    except bk.BalanceError as error:
+        print(error)
+print(bk.balance("treat ~ . - y", data).method)
+"""
+    design, kernel, small = subprocess.check_output([sys.executable, "-c", script]).splitlines()
+    assert b"Drop terms" in design
+    assert b"rank=1000" in kernel
+    assert small == b"svm"

@@ -10,7 +10,7 @@ from balancekit.arrays import Bools, Floats
 from balancekit.design.categories import MISSING_LEVEL, Category, Variable, is_missing
 from balancekit.design.evaluation import Scope
 from balancekit.design.formula import Terms
-from balancekit.design.suspects import refuse_identifier
+from balancekit.design.suspects import identifier_faults
 from balancekit.design.syntax import Expression
 from balancekit.design.table import Table
 from balancekit.errors import BalanceError
@@ -32,6 +32,7 @@ class Factors:
         self, named = cls(terms, Scope(table, context)), set(terms.mentioned)
         for expression in terms.mentioned:
             self.scope.check_names(expression)
+        identifiers: list[str] = []
         for factor in terms.factors:
             value = self.scope.evaluate(factor)
             missing = is_missing(value)
@@ -42,10 +43,12 @@ class Factors:
                 del self.scope.read[factor.text]
                 continue
             if factor.column is not None:
-                refuse_identifier(factor.column, value, swept=factor not in named)
+                identifiers += identifier_faults(factor.column, value, swept=factor not in named)
             self.values[factor] = value
             if missing.any():
                 self.missing[factor] = missing
+        if identifiers:
+            raise BalanceError(" ".join(identifiers[:5]))
         kept = tuple(term for term in terms.products if all(f in self.values for f in term))
         self.terms = replace(terms, products=kept)
         return self

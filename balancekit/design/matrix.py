@@ -62,7 +62,8 @@ def allocate(rows: int, whole: str, widths: Sequence[tuple[str, int]]) -> Floats
     else:
         cause = f"The term {source!r} makes {widest:,} of them"
     require_memory(
-        (3 * rows + 60) * total,  # a column's name and record cost about as much as 60 values
+        # A column's name and record cost about as much as 60 values, and a row's weights 50.
+        (6 * rows + 60) * total + 50 * rows,
         f"A design of {rows:,} rows and {total:,} columns",
         f"{cause}. Drop terms, or merge levels.",
     )

@@ -9,7 +9,7 @@ import pandas as pd
 from balancekit.arrays import Floats
 from balancekit.design.categories import Category, Variable, folded
 from balancekit.design.columns import MISSING_MARK
-from balancekit.errors import BalanceError, listing, warn
+from balancekit.errors import listing, warn
 
 _KEY_NAME = re.compile(r".+[_. ]id", re.I)
 _ID_NAME = re.compile(
@@ -18,8 +18,8 @@ _ID_NAME = re.compile(
 _CODES = {sign * (10.0**digits - 1) for sign in (1, -1) for digits in range(1, 10)}
 
 
-def refuse_identifier(name: str, variable: Variable, swept: bool) -> None:
-    """`swept` says that the column came in through `.`, and was not asked for by name."""
+def identifier_faults(name: str, variable: Variable, swept: bool) -> list[str]:
+    """Why the column is no covariate, if it is none. `swept`: it came in through `.`."""
     spelt = name if name.isidentifier() else f"`{name}`"
     leave_out = f'Leave it out with ". - {spelt}"' if swept else "Leave it out"
     if isinstance(variable, Category):
@@ -28,15 +28,16 @@ def refuse_identifier(name: str, variable: Variable, swept: bool) -> None:
         sparse = levels > min(max(100, rows / 10), 1000) or levels == len(variable.codes) > 5
         meant = variable.declared and not swept
         if (levels > max(10, rows / 2) and not meant) or (swept and sparse):
-            raise BalanceError(
+            return [
                 f"{name!r} has {levels:,} distinct labels in {rows:,} rows, like an ID or free "
                 f"text. {leave_out}; or, for a column for each label, write factor({spelt})."
-            )
+            ]
     elif swept and _numbers_rows(name, variable):
-        raise BalanceError(
+        return [
             f"{name!r} looks like an ID or a row number, and `.` has taken it as a covariate. "
             f'{leave_out}; or, to balance on it, name it: ". + {spelt}".'
-        )
+        ]
+    return []
 
 
 def _numbers_rows(name: str, values: Floats) -> bool:

@@ -120,6 +120,8 @@ def _by_proximal_steps(qp: BoxQP, guess: Floats, enough: float) -> Point:
             pull = 10 * max(pull, least_pull, own_pull)
         else:
             pull /= 100 if steps <= 2 else 10 if steps <= 4 else 3
+    if point.feasible and point.violation <= 1e6 * point.noise:
+        return point  # as near as a badly scaled program gets; the caller sees how near
     raise BalanceError(
         f"The solver stopped at a KKT violation of {point.violation:.2g}. Look for covariates "
         "with extreme outliers, or for extreme sampling weights."
