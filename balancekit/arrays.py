@@ -22,6 +22,12 @@ def read_only(array: _Array) -> _Array:
     return view
 
 
+def row_blocks(design: Floats) -> list[slice]:
+    """Runs of rows that stay in the cache between one product and the next."""
+    size = max(2**16 // max(design.shape[1], 1), 1024)
+    return [slice(first, first + size) for first in range(0, len(design), size)]
+
+
 def memory_limit() -> int:
     """The bytes that this process may use: the machine's, or its own cap where that is lower."""
     limit: int = psutil.virtual_memory().total

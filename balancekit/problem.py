@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 import numpy as np
 import pandas as pd
 
-from balancekit.arrays import Floats, Ints, read_only
+from balancekit.arrays import Floats, Ints, read_only, row_blocks
 from balancekit.diagnostics.moments import smd_scale
 from balancekit.progress import Show, progress_bar
 from balancekit.study import OUTSIDE, Column, Covariate, Study
@@ -50,17 +50,18 @@ class Problem:
         """The name, source term and kind of each column of `X`."""
         return tuple(self._study.design.columns[j] for j in self._varying)
 
-    @property
+    @cached_property
     def full_rank(self) -> Floats:
         """Uncorrelated columns of SD 1 that span `X`: for methods that need a unique solution."""
-        return self.regressors[:, 1:]
+        return read_only(self.X @ _whitening(self.X, 1e-11))
 
     @cached_property
     def regressors(self) -> Floats:
-        """A column of ones, and then `full_rank`."""
-        values, vectors = np.linalg.eigh(self.X.T @ self.X / len(self.X))
-        keep = values > 1e-11 * values[-1]
-        whitening = vectors[:, keep] / np.sqrt(values[keep])
+        """A column of ones, and then well-conditioned columns that span `X`."""
+        # Where some of the rows already vary in every direction, they condition it well enough.
+        whitening = _whitening(self.X[:: 1 + len(self.X) // 50_000], 1e-3)
+        if whitening.shape[1] < len(whitening):
+            whitening = _whitening(self.X, 1e-11)
         regressors = self.X @ np.column_stack([np.zeros(len(whitening)), whitening])
         regressors[:, 0] = 1.0
         return read_only(regressors)
@@ -164,10 +165,12 @@ class Problem:
 
     @cached_property
     def _varying(self) -> Ints:
-        values = self._study.design.values
-        low, high = values.min(axis=0), values.max(axis=0)
-        # Differences of a few units in the last place are rounding, not variation.
-        return np.flatnonzero(high - low > 1e-14 * np.maximum(np.abs(low), np.abs(high)))
+        def varies(values: Floats) -> bool:
+            # Differences of a few units in the last place are rounding, not variation.
+            low, high = values.min(), values.max()
+            return bool(high - low > 1e-14 * max(abs(low), abs(high)))
+
+        return np.flatnonzero([varies(x[:100]) or varies(x) for x in self._study.design.values.T])
 
     @cached_property
     def _standardised(self) -> tuple[Floats, Floats, Floats]:
@@ -175,8 +178,18 @@ class Problem:
         if len(self._varying) < values.shape[1]:
             values = values[:, self._varying]
         share = self.sample_weight / self.sample_weight.sum()
-        center = share @ values
-        X = np.subtract(values, center, out=np.empty(values.shape))
-        scale = np.sqrt(np.einsum("i,ij,ij->j", share, X, X))
-        X /= scale
-        return read_only(X), read_only(center), read_only(scale)
+        center, blocks = share @ values, row_blocks(values)
+        scale = np.sqrt(sum(share[rows] @ np.square(values[rows] - center) for rows in blocks))
+        X = np.empty(values.shape)
+        for rows in blocks:
+            X[rows] = (values[rows] - center) / scale
+        return read_only(X), read_only(center), read_only(np.asarray(scale))
+
+
+def _whitening(X: Floats, cutoff: float) -> Floats:
+    """The map to uncorrelated columns, less those under `cutoff` times the largest variance."""
+    centre = np.full(len(X), 1 / len(X)) @ X
+    values, vectors = np.linalg.eigh(X.T @ X / len(X) - np.outer(centre, centre))
+    keep = values > cutoff * max(values[-1], 1e-3)
+    whitening: Floats = vectors[:, keep] / np.sqrt(values[keep])
+    return whitening

@@ -23,10 +23,11 @@ def concerns(fit: Fit) -> list[str]:
 
 def _imbalance(fit: Fit) -> list[str]:
     problem = fit.problem
-    means = arm_shares(problem.arm_rows, fit.weights) @ problem.X
+    means = np.array([share @ problem.X for share in arm_shares(problem.arm_rows, fit.weights)])
     gaps = {"between the arms": np.ptp(means, axis=0)}
     if problem.target is not None and problem.focal is None:
-        gaps["from the target population"] = np.abs(means - problem.target @ problem.X).max(axis=0)
+        goal = 0.0 if problem.estimand == "ATE" else problem.target @ problem.X  # X is centred
+        gaps["from the target population"] = np.abs(means - goal).max(axis=0)
     found = []
     for where, gap in gaps.items():
         smd = gap / problem.smd_scale if gap.max() > 1e-9 else gap

@@ -5,22 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from balancekit.arrays import Floats, Ints
+from balancekit.arrays import Floats, Ints, row_blocks
 from balancekit.problem import Problem
-
-_CACHED_VALUES = 2**17
 
 
 def target_of(problem: Problem) -> Floats:
     """`problem.target`, for a method all of whose estimands have one."""
     assert problem.target is not None
     return problem.target
-
-
-def row_blocks(design: Floats) -> list[slice]:
-    """Runs of rows that stay in the cache between one product and the next."""
-    size = max(_CACHED_VALUES // design.shape[1], 1024)
-    return [slice(first, first + size) for first in range(0, len(design), size)]
 
 
 def weighted_gram(design: Floats, weights: Floats) -> Floats:

@@ -41,7 +41,7 @@ def minimise(
     tick: Callable[[], object],
     *,
     hessian: Floats | None = None,
-    precision: float = 1e-10,
+    precision: float = 1e-9,
     most_steps: int = 300,
 ) -> Minimum[_Point]:
     """Given a `hessian` to start from, it is updated by BFGS for as long as that converges fast."""
@@ -52,7 +52,7 @@ def minimise(
         if point.proves_unbounded(cost):
             return Minimum(point, np.inf, iteration)
         violation = float(np.linalg.norm(_least_slope(gradient, coefficients, penalty)))
-        at_rounding = last <= violation < 100 * precision
+        at_rounding = last <= violation < 10 * precision
         if violation <= precision or at_rounding or iteration == most_steps:
             break
         if hessian is None or not reuse or violation > 0.3 * last:

@@ -10,8 +10,8 @@ from typing import Literal
 
 import numpy as np
 
-from balancekit.numerics import Floats
-from balancekit.numerics.rows import row_blocks, weighted_gram
+from balancekit.numerics import Floats, row_blocks
+from balancekit.numerics.rows import weighted_gram
 from balancekit_moments.newton import Minimum, minimise
 
 Link = Literal["exponential", "linear"]
