@@ -149,11 +149,37 @@ def isolated(steps, subject, data, arguments):
 
 
 def markdown(results):
+    """By size with the peers, by shape, and by call."""
     results = results.drop_duplicates(["job", "shape", "rows"], keep="last")
-    print(f"| {' | '.join(results.columns)} |\n{'|---' * results.shape[1]}|")
-    for row in results.itertuples(index=False):
-        cells = [f"{v:.3g}" if isinstance(v, float) else str(v)[:60] for v in row]
-        print(f"| {' | '.join('' if cell == 'nan' else cell for cell in cells)} |")
+
+    def short(seconds):
+        return f"{seconds:.2g}" if seconds < 10 else f"{seconds:.0f}"
+
+    def cell(row, full):
+        if np.isnan(row.balance):
+            return row.note.partition(":")[0]
+        peer = row["peer seconds"]
+        text = short(row.balance) + (
+            f" / {row.MB / 1000:.1f} GB" if full and row.rows > 500 else ""
+        )
+        return text + (f" ({short(peer)})" if full and np.isfinite(peer) else "")
+
+    def show(table):
+        table = table.fillna("").reset_index()
+        lines = [map(str, table.columns), ["---"] * table.shape[1], *table.astype(str).to_numpy()]
+        print(*(f"| {' | '.join(line)} |" for line in lines), "", sep="\n")
+
+    plain, others = (
+        results[(results["shape"] == "plain") == is_plain] for is_plain in (True, False)
+    )
+    by_size = plain.assign(cell=plain.apply(cell, axis=1, full=True))
+    peers = plain.groupby("job").peer.first()
+    show(by_size.pivot(index="job", columns="rows", values="cell").join(peers))
+    by_shape = others.assign(cell=others.apply(cell, axis=1, full=False))
+    show(by_shape.pivot(index=["job", "rows"], columns="shape", values="cell"))
+    show(
+        results.groupby("rows")[CALLS[1:]].agg(lambda s: f"{short(s.median())} ({short(s.max())})")
+    )
 
 
 def main():

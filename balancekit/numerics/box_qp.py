@@ -97,6 +97,8 @@ def _by_proximal_steps(qp: BoxQP, guess: Floats, enough: float) -> Point:
     reach = np.abs(point.x / size).max() or 1.0
     pull = max(point.violation, np.abs(point.gradient).mean() / 10) / (2 * reach)
     pull = 0.0 if strictly_convex else pull
+    if _solved(point, 10 * point.noise):  # sums over many units round more than `noise` allows for
+        return point
     for _ in range(300):
         if _solved(point, enough):
             return point
@@ -114,7 +116,7 @@ def _by_proximal_steps(qp: BoxQP, guess: Floats, enough: float) -> Point:
         point = qp.assess(x)
         dual.function = gram.dot(dual.coefficients)
         stalled = steps <= 2 and point.violation >= before.violation
-        if stalled and point.feasible and point.violation <= 1e3 * point.noise:
+        if _solved(point, point.noise * (1e3 if stalled else 10 if pull < least_pull else 1)):
             return point
         if steps == _MOST_STEPS:
             pull = 10 * max(pull, least_pull, own_pull)

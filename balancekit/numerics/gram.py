@@ -199,7 +199,8 @@ class Features:
         for start in range(0, len(rows), step):
             some = slice(start, start + step)
             block = _centred_rows(self.matrix, rows[some], mean, weights[some])
-            scatter += dsyrk(1.0, block.T, lower=1).T
+            # Threads only slow a narrow product, and NumPy's are asleep.
+            scatter += block.T @ block if len(mean) < 100 else dsyrk(1.0, block.T, lower=1).T
         return mean, scatter
 
     def newton(self, free: Ints, ridge: Floats, residual: Floats, excess: float) -> "Step":
