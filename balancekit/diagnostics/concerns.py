@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from balancekit.diagnostics.moments import arm_shares, effective_sizes
+from balancekit.diagnostics.moments import arm_means, effective_sizes
 from balancekit.errors import listing
 from balancekit.fitting import Fit
 
@@ -23,7 +23,7 @@ def concerns(fit: Fit) -> list[str]:
 
 def _imbalance(fit: Fit) -> list[str]:
     problem = fit.problem
-    means = np.array([share @ problem.X for share in arm_shares(problem.arm_rows, fit.weights)])
+    means = arm_means(problem.X, problem.arm_rows, fit.weights)
     gaps = {"between the arms": np.ptp(means, axis=0)}
     if problem.target is not None and problem.focal is None:
         goal = 0.0 if problem.estimand == "ATE" else problem.target @ problem.X  # X is centred

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from balancekit.arrays import Floats, Ints
+from balancekit.arrays import Floats, Ints, row_blocks
 from balancekit.study import Design
 
 
@@ -27,9 +27,16 @@ def arm_shares(arm_rows: Sequence[Ints], weights: Floats) -> Floats:
     return shares
 
 
+def arm_means(values: Floats, arm_rows: Sequence[Ints], weights: Floats) -> Floats:
+    """Arms by columns: the weighted means."""
+    shares = arm_shares(arm_rows, weights)
+    means: Floats = np.sum([shares[:, rows] @ values[rows] for rows in row_blocks(values)], axis=0)
+    return means
+
+
 def mean_gaps(values: Floats, arm_rows: Sequence[Ints], weights: Floats) -> Floats:
     """For each column, the largest distance between two arms' weighted means."""
-    gaps: Floats = np.ptp(arm_shares(arm_rows, weights) @ values, axis=0)
+    gaps: Floats = np.ptp(arm_means(values, arm_rows, weights), axis=0)
     return gaps
 
 

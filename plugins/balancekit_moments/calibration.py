@@ -62,7 +62,7 @@ def calibrate(problem: bk.Problem, link: Link, tolerances: Floats) -> bk.Solutio
     arm_rows = tuple(
         _eligible(problem, problem.arm_rows[arm], tolerances) for arm in problem.moving_arms
     )
-    focal = problem.arm == problem.focal
+    focal = np.zeros(len(target), bool) if problem.focal is None else problem.arm == problem.focal
     weights = problem.sample_weight * focal
     with problem.progress("Balancing") as bar:
         for rows in arm_rows:
