@@ -35,7 +35,7 @@ class Boosting:
     ) -> None:
         rows, columns = problem.X.shape
         require_memory(
-            (4.5 * columns + 40 * len(problem.arm_labels)) * rows,
+            (8.5 * columns + 45 * len(problem.arm_labels)) * rows,
             f"Boosting on {rows:,} rows and {columns:,} columns",
             'Use model="glm", or fewer columns.',
         )
