@@ -62,7 +62,7 @@ class Problem:
         whitening = _whitening(self.X[:: 1 + len(self.X) // 50_000], 1e-3)
         if whitening.shape[1] < len(whitening):
             whitening = _whitening(self.X, 1e-11)
-        regressors = self.X @ np.column_stack([np.zeros(len(whitening)), whitening])
+        regressors: Floats = self.X @ np.column_stack([np.zeros(len(whitening)), whitening])
         regressors[:, 0] = 1.0
         return read_only(regressors)
 
