@@ -57,17 +57,7 @@ class Choice:
 def choose(tradeoff: Tradeoff, choice: Choice) -> Solution:
     parameter = tradeoff.frontier.parameter
     if choice.value is None:
-        table = tradeoff.table
-        elbow = (
-            _elbow(table, tradeoff.problem.target is not None) if choice.key == "elbow" else None
-        )
-        row = 0 if choice.key == "largest" else _most_balanced(table)
-        row = row if elbow is None else _undominated(table, elbow, "imbalance")
-        solution = tradeoff.at(float(table[parameter].iloc[row]))
-        if choice.key == "elbow" and elbow is None and len(table) > 1:
-            note = "The frontier has no real elbow, so its most balanced point was taken."
-            return replace(solution, notes=(*solution.notes, note))
-        return solution
+        return _by_rule(tradeoff, choice.key)
     if choice.key == parameter:
         return tradeoff.at(choice.value)
     if choice.key not in STATISTICS:
@@ -75,6 +65,23 @@ def choose(tradeoff: Tradeoff, choice: Choice) -> Solution:
     if choice.key == "max_smd":
         return _largest_within(tradeoff, choice.value)
     return _nearest(tradeoff, choice.key, choice.value)
+
+
+def _by_rule(tradeoff: Tradeoff, rule: str) -> Solution:
+    table = tradeoff.table
+
+    def at(row: int) -> Solution:
+        return tradeoff.at(float(table[tradeoff.frontier.parameter].iloc[row]))
+
+    if rule == "largest" or len(table) == 1:
+        return at(0)
+    if rule == "balanced":
+        return at(_most_balanced(table))
+    if (elbow := _elbow(table, tradeoff.problem.target is not None)) is not None:
+        return at(_undominated(table, elbow, "imbalance"))
+    solution = at(_most_balanced(table))
+    note = "The frontier has no real elbow, so its most balanced point was taken."
+    return replace(solution, notes=(*solution.notes, note))
 
 
 def _denoised(table: pd.DataFrame, statistic: str) -> Floats:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 import balancekit as bk
-from balancekit.diagnostics import arm_shares
+from balancekit.diagnostics import arm_means
 from balancekit.numerics import Floats
 from balancekit.numerics.tolerances import REST, Tolerance, column_tolerances
 from balancekit_moments.calibration import calibrate, smd_design
@@ -45,7 +45,7 @@ def _point(problem: bk.Problem, tol: Tolerance, value: float) -> bk.Solution:
     """Its imbalance is the one that the tolerance bounds: the largest gap of a column it holds."""
     solution = _solve(problem, _with_rest(tol, value))
     design = smd_design(problem, _tolerances(problem, tol, -1.0) < 0)
-    gaps = np.abs(arm_shares(problem.arm_rows, solution.weights) @ design)[:, 1:]
+    gaps = np.abs(arm_means(design, problem.arm_rows, solution.weights))[:, 1:]
     return replace(solution, info={**solution.info, "imbalance": float(gaps.max())})
 
 

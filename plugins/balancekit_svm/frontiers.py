@@ -91,6 +91,9 @@ class SubsetFrontier(_Frontier):
         return Path(family, max(largest_lam, self.least_lam), x)
 
     def table(self) -> Mapping[str, Floats]:
+        return _distinct(self._statistics(self._whole_path()))
+
+    def _whole_path(self) -> Path:
         path, least = self.path, self.least_lam
         top = path.start[0]
         with one_pool(), self.problem.progress("SVM path", np.log(top / least)) as bar:
@@ -107,15 +110,12 @@ class SubsetFrontier(_Frontier):
                 if lam < path.t:
                     path.reach(lam, _TABLE_VIOLATION * lam)
                     on_progress(lam)
-        return _distinct(self._statistics(path))
+        return path
 
     def last(self) -> bk.Solution:
         """The default under a low-rank kernel, whose frontier ends near the exact one's elbow."""
-        self.table()
-        solution, note = (
-            self.solve(self.path.t),
-            "The most balanced point of its frontier was taken.",
-        )
+        solution = self.solve(self._whole_path().t)
+        note = "The most balanced point of its frontier was taken."
         return replace(solution, notes=(*solution.notes, note))
 
     def _statistics(self, path: Path) -> dict[str, Floats]:
