@@ -11,7 +11,7 @@ from balancekit.contract.registry import methods
 from balancekit.data.columns import Column, Covariate
 from balancekit.data.equations import Equations
 from balancekit.effects import Effect, Effects, Sensitivity, Survival
-from balancekit.support.errors import BalanceError, BalanceWarning, PluginError
+from balancekit.support.errors import BalanceError, BalanceWarning, PluginError, UnmatchedError
 
 __all__ = [
     "BalanceError",
@@ -29,6 +29,7 @@ __all__ = [
     "Sensitivity",
     "Solution",
     "Survival",
+    "UnmatchedError",
     "Weights",
     "balance",
     "compare",

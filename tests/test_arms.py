@@ -18,7 +18,8 @@ def data():
 @pytest.mark.parametrize("method", bundled("multi_arm", "ATE"))
 def test_every_method_removes_most_of_the_bias_of_every_contrast(data, method):
     truth = np.array([1, 2, 1]) * (2 + data["x1"].mean())
-    w = bk.balance(FORMULA, data, method, estimand="ATE")
+    coarse = {"cutpoints": {"x1": "q5", "x2": "q3"}} if method == "cem" else {}
+    w = bk.balance(FORMULA, data, method, estimand="ATE", **coarse)
     raw, effects = (fit.effect("y").to_frame() for fit in (bk.from_weights(FORMULA, data), w))
     assert effects[["arm", "versus"]].to_numpy().tolist() == [[1, 0], [2, 0], [2, 1]]
     assert np.abs(effects["estimate"] - truth).max() < 0.3 * np.abs(raw["estimate"] - truth).max()

@@ -14,13 +14,15 @@ from balancekit.design import Caller, read_study
 from balancekit.fitting.fit import fit
 from balancekit.fitting.procedure import Procedure, method_of
 from balancekit.fitting.selection import Choice
-from balancekit.fitting.supplied import SuppliedWeights, Unweighted, read_weights
+from balancekit.fitting.supplied import Unweighted, read_supplied
 from balancekit.support.errors import BalanceError
 from balancekit.support.messages import listing, unknown
 from balancekit.support.progress import Show
 
 EstimandName = Literal["ATE", "ATT", "ATC", "ATO", "subset"]
 Missing = Literal["auto", "indicator", "drop", "raise"]
+
+_MOST_METHODS = 20  # in a message
 
 
 def balance(
@@ -102,6 +104,7 @@ def from_weights(
     data: Any,
     weights: str | ArrayLike | None = None,
     *,
+    sets: str | ArrayLike | None = None,
     estimand: EstimandName | None = None,
     treated: object = None,
     outcome: str | None = None,
@@ -116,6 +119,8 @@ def from_weights(
         data: As in `balance`.
         weights: A column's name, or one number for each row. They are final, like
             `Weights.weights`: sampling weights are included.
+        sets: Likewise each row's matched set, under any labels, and missing where the weight is 0.
+            A unit in several sets has a list of them. Without `weights`, the sets give them.
         estimand: The population that they were made for. Without it they name none.
         treated: As in `balance`.
         outcome: As in `balance`.
@@ -129,6 +134,8 @@ def from_weights(
         >>> bk.from_weights("treat ~ . - y", data, w.weights, estimand="ATT").method
         'supplied'
     """
+    if weights is None and sets is not None and target is None:
+        estimand = estimand or "subset"
     unspecified = weights is not None and estimand is None and target is None
     population = (
         "unspecified" if unspecified else _estimand(Unweighted(), estimand, target is not None)
@@ -143,13 +150,13 @@ def from_weights(
         missing=missing,
         estimand=population,
         caller=Caller.capture(),
-        reserved=(weights,) if isinstance(weights, str) else (),
+        reserved=[name for name in (weights, sets) if isinstance(name, str)],
         describe_only=True,
     )
     _check_support(Unweighted(), study)
-    if weights is None:
+    if weights is None and sets is None:
         return Weights(fit(study, Procedure(Unweighted(), method_of(Unweighted(), "unweighted"))))
-    supplied = SuppliedWeights(read_weights(study, weights))
+    supplied = read_supplied(study, weights, sets)
     return warned(fit(study, Procedure(supplied, method_of(supplied, "supplied"))))
 
 
@@ -169,7 +176,7 @@ def _estimand(balancer: Balancer, asked: str | None, outside: bool) -> str:
         able = [m.name for m in installed() if m.balancer and estimand in m.balancer.estimands]
         raise BalanceError(
             f"Method {balancer.name!r} cannot target the estimand {estimand!r}, only "
-            f"{listing(balancer.estimands)}. Methods that can: {listing(able)}."
+            f"{listing(balancer.estimands)}. Methods that can: {listing(sorted(able), _MOST_METHODS)}."
         )
     return estimand
 
@@ -187,7 +194,7 @@ def _check_support(balancer: Balancer, study: Study) -> None:
             able = [m.name for m in installed() if capability in supports(m.balancer)]
             raise BalanceError(
                 f"Method {balancer.name!r} does not support {CAPABILITIES[capability]} "
-                f"({capability}). Methods that do: {listing(able)}."
+                f"({capability}). Methods that do: {listing(sorted(able), _MOST_METHODS)}."
             )
     if needs["multi_arm"] and (estimand == "ATC" or (estimand == "ATT" and arms.treated is None)):
         raise BalanceError(

@@ -6,15 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 import pandas as pd
 
-from balancekit.design import Caller, extend_design
+from balancekit.design import Caller, extend_design, read_covariate
 from balancekit.diagnostics.moments import effective_sizes
 from balancekit.display import curves, histograms, love
 from balancekit.display.balance import worst_pair
 from balancekit.effects.results import Survival
 from balancekit.fitting.fit import Fit
 from balancekit.fitting.frontier import point_statistics
+from balancekit.fitting.restriction import propensity_scores
 from balancekit.support.errors import BalanceError
 from balancekit.support.messages import listing, unknown
 
@@ -117,6 +119,29 @@ class Plots:
             >>> ax = bk.balance("treat ~ x1 + x2", data, "cbps").plot.overlap()
         """
         return histograms.overlap(ax, self._fit.sample, score)
+
+    def matched(self, score: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """The scores of each arm's matched units, and of those that have no weight.
+
+        Args:
+            score: A numeric column. By default the method's propensity score, or a logistic one.
+            ax: The axes to draw on; by default new ones.
+
+        Examples:
+            >>> ax = bk.balance("treat ~ . - y", data, "nearest").plot.matched()
+        """
+        sample = self._fit.sample
+        if score is None:
+            title = (
+                "Propensity score"
+                if len(sample.arms) == 2
+                else f"Probability of {sample.arms.titles[-1]}"
+            )
+            return histograms.matched(ax, sample, propensity_scores(self._fit)[-1], title)
+        found = read_covariate(sample.study, score, keep_missing=True)
+        if found.levels is not None or np.isnan(found.values).all():
+            raise BalanceError(f"{score!r} holds no numbers. Draw it with plot.distribution().")
+        return histograms.matched(ax, sample, np.asarray(found.values, np.float64), found.name)
 
     def trace(self, *, stratum: object = None, ax: Axes | None = None) -> Axes:
         """The tuning search: the score of every value that was tried.

@@ -5,14 +5,14 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 import pandas as pd
 
 from balancekit.api.plots import Plots, searched_frontier
 from balancekit.contract.registry import package_of
-from balancekit.data.added_columns import with_columns
+from balancekit.data.added_columns import columns_of, with_columns
 from balancekit.design import Caller, extend_design
 from balancekit.design.new_rows import RowCoder
 from balancekit.diagnostics import effective_sizes, tables
@@ -31,6 +31,7 @@ from balancekit.effects.survival import survival
 from balancekit.fitting.coefficients import coefficient_table
 from balancekit.fitting.fit import Fit
 from balancekit.fitting.prediction import predict, require_rule
+from balancekit.fitting.restriction import restrict
 from balancekit.fitting.selection import Choice
 from balancekit.fitting.trimming import Trim
 from balancekit.fitting.walk import walk
@@ -96,7 +97,8 @@ class Weights:
         """The population that the weights describe.
 
         Besides those that can be asked for: `"crude"` without weights, `"unspecified"` for supplied
-        weights that named none, and `"reweighted"` for weights that left the one asked for.
+        weights that named none, `"reweighted"` for weights that left the one asked for, and
+        `"trimmed ATE"` and the like after `trim(propensity=)`.
         """
         return self._fit.sample.estimand
 
@@ -111,10 +113,10 @@ class Weights:
         fit = self._fit
         facts = {part.label: deepcopy(dict(part.solution.info)) for part in fit.parts}
         info: dict[str, Any] = facts[None] if fit.procedure.by is None else {"strata": facts}
-        if trims := fit.procedure.trims:
-            stages = zip(trims, fit.stages[1:], strict=True)
-            info["trim"] = [vars(trim) | {"changed": stage.changed} for trim, stage in stages]
-        return info
+        trims = [each.record(fit.study.arms) for each in fit.study.restrictions]
+        stages = zip(fit.procedure.trims, fit.stages[1:], strict=True)
+        trims += [vars(trim) | {"changed": stage.changed} for trim, stage in stages]
+        return info | {"trim": trims} if trims else info
 
     @property
     def ess(self) -> "pd.Series[float]":
@@ -185,9 +187,14 @@ class Weights:
         return warned(self._fit.select(Choice.read(by_value.pop("rule", rule), by_value)))
 
     def trim(
-        self, cap: float | None = None, *, quantile: float | None = None, drop: bool = False
+        self,
+        cap: float | None = None,
+        *,
+        quantile: float | None = None,
+        drop: bool = False,
+        propensity: tuple[float, float] | Literal["optimal"] | None = None,
     ) -> "Weights":
-        """Cap, or `drop`, the weights above `cap` or above their arm's `quantile`.
+        """Cap or drop the largest weights, or leave out the units with extreme propensity scores.
 
         The arms are then scaled to average 1 again, so a capped weight ends a little above `cap`.
 
@@ -195,12 +202,20 @@ class Weights:
             cap: The largest weight, where the average is 1.
             quantile: In place of `cap`: a quantile of each arm's positive weights, from 0.5 to 1.
             drop: Whether larger weights become 0, and are not capped.
+            propensity: In place of those: the least and the greatest score to keep, or `"optimal"`
+                for the bounds of Crump et al. The method is fitted again to the units that remain.
 
         Examples:
             >>> bool(w.trim(quantile=0.95).weights.max() < w.weights.max())
             True
+            >>> w.trim(propensity=(0.2, 0.8)).estimand
+            'trimmed ATT'
         """
-        return warned(self._fit.trim(Trim(cap, quantile, drop)))
+        if propensity is None:
+            return warned(self._fit.trim(Trim(cap, quantile, drop)))
+        if cap is not None or quantile is not None:
+            raise BalanceError("Trim in two steps: trim(propensity=...).trim(quantile=...).")
+        return warned(restrict(self._fit, propensity, Caller.capture()))
 
     def balance_table(
         self,
@@ -274,8 +289,8 @@ class Weights:
             adjust: `True` for a doubly robust estimate, with a cross-fitted outcome model; or a
                 scikit-learn estimator to serve as that model.
             se: `"auto"`, whose interval also allows for the bias of any imbalance that remains; or
-                for a textbook one, `"stacked"`, `"linearized"`, `"robust"`, `"neyman"` or
-                `"bootstrap"`.
+                for a textbook one, `"stacked"`, `"linearized"`, `"matched"`, `"robust"`,
+                `"neyman"` or `"bootstrap"`.
             scale: `"difference"`, `"ratio"` or `"odds_ratio"`.
             cluster: The column whose levels were sampled, or treated, as wholes.
             level: The interval's confidence.
@@ -398,20 +413,15 @@ class Weights:
     def to_frame(self) -> pd.DataFrame:
         """The data with `weights`, and the method's `propensity` or `pair` if it has them.
 
-        A column of the data with one of those names is kept as, say, `weights_original`.
+        `pair` numbers the matched sets of any kind. Where units are reused, it holds a tuple of
+        each row's sets. A column of the data with one of these names is kept as, say,
+        `weights_original`.
 
         Examples:
             >>> w.to_frame().columns[-1]
             'weights'
         """
-        study, sample = self._fit.study, self._fit.sample
-        added: dict[str, Any] = {"weights": study.on_frame(sample.weights, 0.0)}
-        for name, values in sample.scores.items():
-            added[name] = study.on_frame(values[: len(study.rows)], np.nan)
-        if (sets := sample.matched_sets) is not None:
-            pairs = study.on_frame(np.where(sets < 0, np.nan, sets), np.nan)
-            added["pair"] = pd.Series(pairs, dtype="Int64").array
-        return with_columns(study.frame, added)
+        return with_columns(self._fit.study.frame, columns_of(self._fit.sample))
 
     def summary(self) -> Summary:
         """What was done, to whom, and how well it worked.

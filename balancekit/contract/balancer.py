@@ -100,7 +100,17 @@ class Solution:
     columns: Mapping[str, Floats] = field(default_factory=dict)
     """Values by row for `to_frame()`, such as `propensity`."""
     pairs: Ints | None = None
-    """Each row's matched set, or -1. Standard errors are then clustered by set."""
+    """Each row's matched set, from 0 up, or -1 where the weight is 0.
+
+    A set holds every arm. It may be a pair, one unit with several matches, or a whole subclass.
+    """
+    memberships: Ints | None = None
+    """In place of `pairs`, where units are reused: a line `(row, set)` for each member of a set."""
+    focal: int | None = None
+    """For a subset: the arm whose units were given matches. Those that got one are the population.
+
+    If all of them did, results are labelled as the ATT, or the ATC.
+    """
     no_bootstrap: str | None = None
     """Why the bootstrap is not valid for these weights, if it is not."""
     rule: Callable[[NewRows], Floats] | None = None

@@ -8,9 +8,11 @@ import numpy as np
 
 from balancekit.data.columns import Column, Covariate
 from balancekit.data.study import Study
-from balancekit.design import read_category
+from balancekit.design import read_category, read_covariate
 from balancekit.support.arrays import Floats, Ints, read_only
+from balancekit.support.errors import BalanceError, UnmatchedError
 from balancekit.support.linalg import whitening
+from balancekit.support.messages import counted, listing
 from balancekit.support.progress import Show, progress_bar
 
 if TYPE_CHECKING:
@@ -156,6 +158,15 @@ class Problem:
         """
         return self._study.standardised.order(self.seed)
 
+    def shuffled(self, rows: Ints, further: Floats) -> Ints:
+        """Some of the rows, shuffled as `order` shuffles them all.
+
+        Args:
+            rows: Their positions.
+            further: A number for each of them, by which rows of the same design are told apart.
+        """
+        return self._study.standardised.order(self.seed, rows, further)
+
     @property
     def duplicates(self) -> Ints:
         """Codes 0, 1, 2, … that are equal for the rows of one arm that have the same design."""
@@ -168,6 +179,46 @@ class Problem:
             name: The column's name.
         """
         return read_category(self._study, name, with_target=True)
+
+    def numbers(self, name: str) -> Floats:
+        """A numeric column of the user's data, in or outside the formula. It has no missing value.
+
+        Args:
+            name: The column's name, or an expression.
+        """
+        found = read_covariate(self._study, name, keep_missing=True, with_target=True)
+        if found.levels is not None:
+            raise BalanceError(f"{name!r} is a category, and a number is needed here.")
+        if count := np.count_nonzero(~np.isfinite(found.values)):
+            raise BalanceError(
+                f"{name!r} is missing or infinite in {counted(count, 'row')}. Fill in the values, "
+                "or leave those rows out."
+            )
+        return read_only(np.asarray(found.values, dtype=np.float64))
+
+    def require_matched(self, weights: Floats, advice: str) -> None:
+        """Raise an `UnmatchedError` that names the units of a fixed population without weight.
+
+        Args:
+            weights: One for each row.
+            advice: A sentence on how the method could match more.
+        """
+        study = self._study
+        if study.target is None or study.population.outside is not None:
+            return
+        if len(rows := np.flatnonzero((study.target > 0) & (weights == 0))):
+            index = study.frame.index
+            by_arm = (
+                f"in arm {label!r}, at the index {listing(index[study.rows[own]].tolist())}"
+                for code, label in enumerate(self.arm_labels)
+                if len(own := rows[self.arm[rows] == code])
+            )
+            raise UnmatchedError(
+                f"The {self.estimand} needs a match for each of its "
+                f"{np.count_nonzero(study.target):,} units, and {len(rows):,} cannot be matched: "
+                f'{"; ".join(by_arm)}. {advice} Or pass estimand="subset", for the effect among '
+                "the treated that have a match."
+            )
 
     def progress(self, label: str, total: float | None = None) -> "tqdm[NoReturn]":
         """A progress bar: `with problem.progress("Solving", 50) as bar: bar.update()`.

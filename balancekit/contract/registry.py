@@ -16,6 +16,7 @@ import pluggy
 
 from balancekit.contract import balancer as specification
 from balancekit.contract.balancer import CAPABILITIES, ESTIMANDS, Balancer
+from balancekit.contract.hints import method_hint, option_hint
 from balancekit.support.errors import BalanceError, PluginError
 from balancekit.support.messages import listing, unknown
 from balancekit.support.ranges import Range
@@ -75,8 +76,10 @@ def find(name: str) -> type[Any]:
         if method.name == name:
             raise PluginError(_failure(method)) from method.error
     # A plugin that failed never listed its methods, so the name may be one of them.
-    misspelt = unknown("method", name, [m.name for m in installed() if m.balancer])
-    raise BalanceError(" ".join([str(misspelt), *map(_failure, broken)]))
+    message = str(unknown("method", name, [m.name for m in installed() if m.balancer]))
+    if hint := method_hint(name):
+        message = f"Unknown method {name!r}. {hint}"
+    raise BalanceError(" ".join([message, *map(_failure, broken)]))
 
 
 def _collision(name: str) -> str | None:
@@ -144,6 +147,8 @@ def configure(method: str | Balancer | type[Any], options: Mapping[str, Any]) ->
     names = [field.name for field in fields]
     options = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items()}
     for name in options.keys() - set(names):
+        if hint := option_hint(name):
+            raise BalanceError(f"Method {cls.name!r} has no option {name}=. {hint}")
         raise unknown(f"option for method {cls.name!r}:", name, names)
     values = options if given is cls else options_of(given) | options
     for field in fields:

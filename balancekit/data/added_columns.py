@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from balancekit.data.sample import WeightedSample
 from balancekit.support.errors import warn
 from balancekit.support.messages import listing
 
@@ -30,6 +32,25 @@ def added_columns(frame: pd.DataFrame) -> list[str]:
             if abs(average - 1) < 1e-6:
                 listed = set(filter(_USUAL_NAMES.fullmatch, names[first:]))
     return [name for name in names if name in listed]
+
+
+def columns_of(sample: WeightedSample) -> dict[str, Any]:
+    """A fit's values for each row of the user's frame."""
+    study = sample.study
+    added: dict[str, Any] = {"weights": study.on_frame(sample.weights, 0.0)}
+    for name, values in sample.scores.items():
+        added[name] = study.on_frame(values[: len(study.rows)], np.nan)
+    if (sets := sample.matched_sets) is None:
+        return added
+    if sets.kind != "reused":
+        codes = study.on_frame(np.where(sets.codes < 0, np.nan, sets.codes), np.nan)
+        return added | {"pair": pd.Series(codes, dtype="Int64").array}
+    rows, labels = sets.members
+    labels, counts = labels[np.lexsort((labels, rows))], np.bincount(rows)
+    remaining, tuples = iter(labels.tolist()), np.full(len(study.frame), None)
+    for row, count in zip(study.rows[counts.nonzero()], counts[counts > 0], strict=True):
+        tuples[row] = tuple(islice(remaining, count))
+    return added | {"pair": tuples}
 
 
 def with_columns(frame: pd.DataFrame, added: Mapping[str, Any]) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """The target population of an effect, and its wording in results."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -25,6 +26,19 @@ ESTIMAND_TABLE = {
     "ATC": Estimand(True, "Average effect on the controls (ATC)", "the controls, {arm} (ATC)"),
     "target": Estimand(
         True, "Average effect in the target population", "an outside target {outside}"
+    ),
+    "trimmed ATE": Estimand(
+        True, "Average effect in the trimmed sample", "the units that remain (trimmed ATE)"
+    ),
+    "trimmed ATT": Estimand(
+        True,
+        "Average effect on the treated in the trimmed sample",
+        "the treated that remain, {arm} (trimmed ATT)",
+    ),
+    "trimmed ATC": Estimand(
+        True,
+        "Average effect on the controls in the trimmed sample",
+        "the controls that remain, {arm} (trimmed ATC)",
     ),
     "ATO": Estimand(
         False,
@@ -52,6 +66,30 @@ ESTIMAND_TABLE = {
 }
 
 
+class Restriction(NamedTuple):
+    """The units that were left out of a study for their propensity scores."""
+
+    low: float
+    high: float
+    rows: Ints
+    """Their positions in the user's frame."""
+    by_arm: tuple[int, ...]
+    """Their number in each arm."""
+
+    @property
+    def kept(self) -> str:
+        return f"propensity scores from {self.low:.3g} to {self.high:.3g}"
+
+    @property
+    def reason(self) -> str:
+        return f"propensity outside {self.low:.3g} to {self.high:.3g}"
+
+    def record(self, arms: Arms) -> dict[str, object]:
+        """For `Weights.info`."""
+        by_arm = dict(zip(arms.labels, self.by_arm, strict=True))
+        return {"propensity": (self.low, self.high), "left_out": by_arm, "rows": self.rows.copy()}
+
+
 @dataclass(frozen=True, eq=False)
 class OutsideTarget:
     """A population that is not the study's own. Each `Design` holds its columns on these rows."""
@@ -74,7 +112,7 @@ class Population:
 
     estimand: str
     focal: int | None = None
-    """The arm that is the population, if one is."""
+    """The arm that is the population, if one is. For a subset, that arm's matched units are."""
     outside: OutsideTarget | None = None
 
     @classmethod
@@ -100,8 +138,17 @@ class Population:
         """The arms that are weighted toward it: all but the focal one."""
         return [code for code in range(len(arms)) if code != self.focal]
 
+    def after(self, restrictions: Sequence[Restriction]) -> Self:
+        """A fixed population that has lost members to `trim(propensity=)` gets another name."""
+        focal = self.focal
+        lost = any(len(each.rows) if focal is None else each.by_arm[focal] for each in restrictions)
+        trimmed = lost and self.outside is None
+        return replace(self, estimand=f"trimmed {self.estimand}") if trimmed else self
+
     def describe(self, arms: Arms) -> str:
         arm = "" if self.focal is None else f"{arms.name} = {arms.labels[self.focal]}"
+        if self.estimand == "subset" and self.focal is not None:
+            return f"the subset of {arm} that could be matched"
         outside = "that is known by its published means"
         if self.outside is not None and not self.is_means:
             outside = f"of {len(self.outside.rows):,} rows"

@@ -11,6 +11,7 @@ from balancekit.data.arms import Arms
 from balancekit.data.columns import Rows
 from balancekit.data.equations import Equations
 from balancekit.data.population import ESTIMAND_TABLE, Population
+from balancekit.data.sets import MatchedSets
 from balancekit.data.study import Study
 from balancekit.support.arrays import Floats, Ints, read_only
 from balancekit.support.progress import Show
@@ -76,8 +77,7 @@ class WeightedSample:
     population: Population
     """The population that the weights describe, which may differ from the one asked for."""
     strata: tuple[Stratum, ...]
-    matched_sets: Ints | None
-    """Each row's set, or -1."""
+    matched_sets: MatchedSets | None
     scores: Mapping[str, Floats]
     """The method's values by row, such as `propensity`: the study's rows, then any target's."""
     provenance: Provenance
@@ -91,6 +91,12 @@ class WeightedSample:
         return self.study.arms
 
     @property
+    def paired(self) -> Ints | None:
+        """Each row's set, or -1, if the matched sets are of the kind `"pairs"`."""
+        sets = self.matched_sets
+        return sets.codes if sets is not None and sets.kind == "pairs" else None
+
+    @property
     def unweighted(self) -> bool:
         """Whether it is the data as it is, under its sampling weights alone."""
         return self.provenance.method.origin == "unweighted"
@@ -102,7 +108,9 @@ class WeightedSample:
 
     def describe_population(self) -> str:
         crude = ESTIMAND_TABLE["crude"].population
-        return crude if self.unweighted else self.population.describe(self.arms)
+        whom = crude if self.unweighted else self.population.describe(self.arms)
+        kept = " and then ".join(each.kept for each in self.study.restrictions)
+        return f"{whom}, after keeping only {kept}" if kept else whom
 
     @cached_property
     def shares(self) -> Floats:
@@ -113,5 +121,8 @@ class WeightedSample:
     @property
     def members(self) -> Floats:
         """The population's shares: of an outside target's rows, or else of the study's."""
-        target = self.study.target if self.population.fixed else None
-        return self.shares / len(self.arms) if target is None else target
+        if self.population.fixed and self.study.target is not None:
+            return self.study.target
+        if (focal := self.population.focal) is not None:
+            return np.where(self.arms.codes == focal, self.shares, 0.0)
+        return self.shares / len(self.arms)

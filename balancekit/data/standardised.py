@@ -67,14 +67,18 @@ class Standardised:
         """Other rows of the design, on the scale of `X`."""
         return np.ascontiguousarray((values[:, self._design.varying] - self.center) / self.scale)
 
-    def order(self, seed: int) -> Ints:
-        """A seeded shuffle of the rows that depends on their values, not on their input order."""
-        key = row_keys(self.X, self.arm.astype(np.float64))
-        key += 2.718281828 * self.arm + np.pi * self.sample_weight
+    def order(self, seed: int, rows: Ints | None = None, further: Floats | float = 0.0) -> Ints:
+        """A seeded shuffle of the rows that depends on their values, not on their input order.
+
+        `further` is one more value for each of `rows`, which are by default all.
+        """
+        some = slice(None) if rows is None else rows
+        key = row_keys(self.X[some], self.arm[some].astype(np.float64))
+        key += 2.718281828 * self.arm[some] + np.pi * self.sample_weight[some] + further
         rng = np.random.default_rng(seed)
         shuffled = rng.permutation(len(key))
-        ranked = shuffled[np.argsort(key[shuffled], kind="stable")]
-        return read_only(ranked[rng.permutation(len(key))])
+        ranked = shuffled[np.argsort(key[shuffled], kind="stable")][rng.permutation(len(key))]
+        return read_only(ranked if rows is None else rows[ranked])
 
     @cached_property
     def duplicates(self) -> Ints:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from balancekit.data.arms import Arms
 from balancekit.data.columns import Design, Outcome, Rows
-from balancekit.data.population import Population
+from balancekit.data.population import Population, Restriction
 from balancekit.data.standardised import Standardised
 from balancekit.support.arrays import Floats, Ints, arm_shares, read_only
 
@@ -31,7 +31,7 @@ class Borrowed:
 class Study:
     """The rows that take part, with their arms, their design and the population asked for.
 
-    Rows without a treatment or with a sampling weight of 0 are not among them.
+    Rows without a treatment, with a sampling weight of 0 or trimmed away are not among them.
     """
 
     formula: str
@@ -58,6 +58,8 @@ class Study:
     """Sentences for the summary on how the data was read, such as what was imputed."""
     computed_outcome: Outcome | None = None
     """`outcome`, if it needs the caller's functions or constants, which may be gone later."""
+    restrictions: tuple[Restriction, ...] = ()
+    """Each `trim(propensity=)`. Its rows count among `left_out`."""
     whole_sds: Floats | None = None
     """For a stratum, the whole sample's `sds`, since tables standardise by those."""
 

@@ -5,13 +5,15 @@ from balancekit.design.categories import folded
 from balancekit.design.extension import extend_design
 from balancekit.design.lookups import read_category, read_covariate, read_terms, variables_of
 from balancekit.design.outcomes import is_date, read_codes, read_outcome
-from balancekit.design.reading import read_study
+from balancekit.design.reading import arguments_of, read_again, read_study
 
 __all__ = [
     "Caller",
+    "arguments_of",
     "extend_design",
     "folded",
     "is_date",
+    "read_again",
     "read_category",
     "read_codes",
     "read_covariate",

@@ -1,14 +1,15 @@
 """`read_study`: which rows take part, with their arms, sampling weights and design."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
+from warnings import catch_warnings
 
 import numpy as np
 
 from balancekit.data.added_columns import added_columns
 from balancekit.data.arms import Arms
-from balancekit.data.population import OutsideTarget, Population
+from balancekit.data.population import OutsideTarget, Population, Restriction
 from balancekit.data.study import Borrowed, Study
 from balancekit.design.callers import Caller
 from balancekit.design.evaluation import Scope
@@ -30,7 +31,7 @@ from balancekit.design.suspects import value_warnings, warn_if_shifted
 from balancekit.design.table import Table
 from balancekit.design.treatment import read_treatment, settle_arms
 from balancekit.support.arrays import Bools, Floats
-from balancekit.support.errors import BalanceError, warn
+from balancekit.support.errors import BalanceError, BalanceWarning, warn
 from balancekit.support.messages import listing, tally, unknown
 
 _INCOMPLETE = "missing covariates"
@@ -51,6 +52,7 @@ def read_study(
     reserved: Sequence[str] = (),
     describe_only: bool = False,
     dot: tuple[str, ...] | None = None,
+    restrictions: Sequence[Iterable[Any]] = (),
 ) -> Study:
     """Read the arguments of `balance`.
 
@@ -83,6 +85,9 @@ def read_study(
     if not (treatment.codes >= 0).any():
         raise BalanceError(f"The treatment {left.text!r} is missing in every row.")
     own = _Side.of(table, sample_weight, treatment.codes >= 0)
+    restricted = tuple(map(Restriction._make, restrictions))
+    for restriction in restricted:
+        own.leave_out(np.isin(own.table.rows, restriction.rows), restriction.reason)
 
     factors = _complete_factors(terms, caller, own, outside, missing)
     if set(left.variables(names)) <= factors.scope.read.keys():
@@ -130,10 +135,32 @@ def read_study(
         borrowed=Borrowed(constants, {**functions, **for_outcome.functions}),
         left_out=own.left_out,
         notes=(*warnings, *notes),
+        restrictions=restricted,
     )
     if outcome is not None and (for_outcome.constants or for_outcome.functions):
         return replace(study, computed_outcome=read_outcome(study, outcome, caller))
     return study
+
+
+def arguments_of(study: Study) -> dict[str, Any]:
+    """The arguments, besides the frames and `by`, with which `read_study` gives the study again."""
+    arms = study.arms
+    return {
+        "formula": study.formula,
+        "treated": None if arms.treated is None else str(arms.labels[arms.treated]),
+        "outcome": study.outcome,
+        "sample_weight": study.sample_weight_name,
+        "missing": study.missing,
+        "estimand": study.population.estimand,
+        "dot": study.dot,
+        "restrictions": study.restrictions,
+    }
+
+
+def read_again(arguments: Mapping[str, Any], caller: Caller, **frames: Any) -> Study:
+    """A study that was read before, when its warnings were given and its missing values judged."""
+    with catch_warnings(action="ignore", category=BalanceWarning):
+        return read_study(**arguments, **frames, caller=caller, describe_only=True)
 
 
 @dataclass(eq=False)
@@ -162,7 +189,8 @@ class _Side:
 
     def leave_out(self, rows: Bools, reason: str) -> None:
         if count := int(np.count_nonzero(rows)):
-            self.table, self.left_out[reason] = self.table.take(~rows), count
+            self.table = self.table.take(~rows)
+            self.left_out[reason] = self.left_out.get(reason, 0) + count
 
     @property
     def sample_weight(self) -> Floats:

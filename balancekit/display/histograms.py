@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _LEVELS = 20
 _BAND = 1.15
+_LABEL_ROOM = 0.4
 
 
 def overlap(ax: Axes | None, sample: WeightedSample, score: str | None = None) -> Axes:
@@ -36,6 +37,33 @@ def overlap(ax: Axes | None, sample: WeightedSample, score: str | None = None) -
     groups = Groups.of(sample, with_target=not sample.study.population.is_means)
     values = sample.scores[score][: len(groups.weights["After"])]
     return numbers(ax, groups, values, "Propensity score" if score == "propensity" else score)
+
+
+def matched(ax: Axes | None, sample: WeightedSample, score: Floats, title: str) -> Axes:
+    """For each arm, the scores of its matched units above a line and of the others below it."""
+    arm_rows = sample.arms.rows
+    ax = canvas.axes(ax, height=max(1.0 + 1.5 * len(arm_rows), 3.4))
+    seen, kept = ~np.isnan(score), sample.weights > 0
+    edges, pooled = _edges(score[seen])
+    bins = np.searchsorted(edges[1:-1], score, side="right")
+    floor, positions, names = 0.0, [], []
+    for rows, arm in zip(arm_rows, sample.arms.titles, strict=True):
+        groups = {"matched": rows[kept[rows]], "unmatched": rows[~kept[rows]]}
+        above, below = (
+            np.bincount(bins[own[seen[own]]], minlength=len(edges) - 1) for own in groups.values()
+        )
+        unit = max(above.max(), below.max(), 1)
+        floor += max(below.max() / unit, _LABEL_ROOM)
+        ax.stairs(floor + above / unit, edges, baseline=floor, fill=True, **canvas.stroke(0))
+        ax.stairs(floor - below / unit, edges, baseline=floor, **_outline(0))
+        ax.axhline(floor, **canvas.GUIDE)
+        positions += [floor + _LABEL_ROOM / 2, floor - _LABEL_ROOM / 2]
+        names += [f"{arm}: {len(own):,} {state}" for state, own in groups.items()]
+        floor += max(above.max() / unit, _LABEL_ROOM) + (_BAND - 1)
+    ax.set_ylim(1 - _BAND, floor)
+    canvas.name_rows(ax, positions, names)
+    tails = " (the end bars hold the tails)" if pooled else ""
+    return canvas.label(ax, title + tails, "Units, on one scale in each arm")
 
 
 def propensity_names(sample: WeightedSample) -> list[str]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from balancekit.data.sample import WeightedSample
 from balancekit.display.balance import counts
-from balancekit.display.summary import distance, left_out
+from balancekit.display.summary import distance, left_out, restricted
 from balancekit.effects import Effect
 from balancekit.support.messages import counted, setting
 from balancekit.support.rendering import fixed
@@ -24,6 +24,7 @@ _REFERENCES = (
 _STANDARD_ERRORS = {
     "stacked": "M-estimation, which allows for the estimation of the weights",
     "linearized": "linearization, with the residuals of each arm's regression on the covariates",
+    "matched": "the differences within matched sets",
     "robust": "a sandwich estimator that treats the weights as fixed",
     "cross-fitted": "the influence function of the doubly robust estimator, whose outcome model "
     "was cross-fitted in five folds",
@@ -110,6 +111,8 @@ def _procedure(sample: WeightedSample, *, cited: bool) -> list[str]:
         if (about := method.about).endswith("."):
             about = re.sub(r"^[A-Z](?=[a-z ])", lambda first: first[0].lower(), about)
             sentences.append(f"That is, {about.replace('`', '')}")
+    if sample.matched_sets is not None:
+        sentences.append(f"The units were matched in {sample.matched_sets.describe()}.")
     if name := sample.study.sample_weight_name:
         sentences.append(f"Every statistic includes the sampling weights {name}.")
     return sentences + [f"Weights {trim}." for trim, _ in provenance.trims]
@@ -129,12 +132,14 @@ def settings(sample: WeightedSample) -> dict[str, str]:
         "missing": study.missing,
         "seed": provenance.seed,
     }
+    trims = [restricted(study, each) for each in study.restrictions]
+    trims += [f"weights {trim}" for trim, _ in provenance.trims]
     return {
         "data": _shape(study.frame),
         **{name: setting(value) for name, value in arguments.items()},
         "target": "None" if target is None else _shape(target.frame),
         "select": provenance.point or "None",
-        "trim": "; ".join(f"weights {trim}" for trim, _ in provenance.trims) or "None",
+        "trim": "; ".join(trims) or "None",
         **{name: setting(value) for name, value in provenance.options.items()},
     }
 

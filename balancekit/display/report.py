@@ -133,6 +133,10 @@ def _figures(
     for score in histograms.propensity_names(sample):
         draw = partial(histograms.overlap, sample=sample, score=score)
         yield _picture("Overlap of the propensity score.", draw)
+    if sample.matched_sets is not None and "propensity" in sample.scores:
+        scores = sample.scores["propensity"][: len(sample.weights)]
+        draw = partial(histograms.matched, sample=sample, score=scores, title="Propensity score")
+        yield _picture("The scores of the matched and the unmatched units.", draw)
     if len(sample.strata) == 1 and "trace" in sample.strata[0].info:
         yield _picture("The tuning search.", partial(curves.trace, sample=sample))
     if frontier is not None:

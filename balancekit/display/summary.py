@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from balancekit.data.population import Restriction
 from balancekit.data.sample import WeightedSample
 from balancekit.data.study import Study
 from balancekit.diagnostics.concerns import concerns
@@ -86,6 +87,8 @@ def _facts(sample: WeightedSample) -> dict[str, str]:
     }
     if not sample.population.fixed:
         facts["Distance"] = distance(sample)
+    if sample.matched_sets is not None:
+        facts["Matched"] = sample.matched_sets.describe()
     if study.sample_weight_name is not None:
         facts["Sampling"] = f"the weights include {study.sample_weight_name!r}"
     if by is not None:
@@ -93,9 +96,17 @@ def _facts(sample: WeightedSample) -> dict[str, str]:
         facts["Strata"] = f"weighted within each of {len(sample.strata):,} levels of {by}: {labels}"
     if rows := left_out(study):
         facts["Left out"] = rows
-    if trims := sample.provenance.trims:
-        facts["Trimmed"] = "; then ".join(f"weights {trim} ({count:,})" for trim, count in trims)
+    trims = [restricted(study, each) for each in study.restrictions]
+    trims += [f"weights {trim} ({count:,})" for trim, count in sample.provenance.trims]
+    if trims:
+        facts["Trimmed"] = "; then ".join(trims)
     return facts
+
+
+def restricted(study: Study, restriction: Restriction) -> str:
+    counts = zip(restriction.by_arm, study.arms.titles, strict=True)
+    lost = " and ".join(f"{count:,} of {title}" for count, title in counts)
+    return f"units with a {restriction.reason} were left out ({lost})"
 
 
 def left_out(study: Study) -> str | None:

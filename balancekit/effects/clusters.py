@@ -1,4 +1,4 @@
-"""Clusters and matched sets: the independent units behind a variance, and the sums over them."""
+"""Clusters and matched pairs: the independent units behind a variance, and the sums over them."""
 
 from typing import Any
 
@@ -15,15 +15,15 @@ FEW_CLUSTERS = 10
 
 
 def independent_units(sample: WeightedSample, cluster: Ints | None) -> Ints | None:
-    """Each row's cluster, or else its matched set, if there are any."""
-    return _matched_sets(sample) if cluster is None else cluster
+    """Each row's cluster, or else its pair, if there are any."""
+    return _pairs(sample) if cluster is None else cluster
 
 
-def _matched_sets(sample: WeightedSample) -> Ints | None:
-    if sample.matched_sets is None:
+def _pairs(sample: WeightedSample) -> Ints | None:
+    """Subclasses and reused sets are no independent units: their rows are."""
+    if (sets := sample.paired) is None:
         return None
-    alone = sample.matched_sets.max() + 1 + np.arange(len(sample.matched_sets))
-    return np.where(sample.matched_sets < 0, alone, sample.matched_sets)
+    return np.where(sets < 0, sets.max() + 1 + np.arange(len(sets)), sets)
 
 
 def correction(count: Any) -> Any:
@@ -41,7 +41,7 @@ def sandwich(
         sums, units = sum_by(codes, influence), count_weighted(codes, sample.weights)
         return np.asarray((sums.T @ sums + from_target) * correction(units))
 
-    if (pairs := _matched_sets(sample)) is None:
+    if (pairs := _pairs(sample)) is None:
         return influence.T @ influence + from_target if cluster is None else within(cluster)
     if cluster is None:
         return within(pairs)

@@ -82,15 +82,15 @@ class Labels:
     arms: tuple[object, ...]
     estimand: str
     method: str
-    matched: bool
+    paired: bool
     inference: Inference
 
     @classmethod
     def of(cls, sample: WeightedSample, inference: Inference, *, adjusted: bool = False) -> Self:
         # A regression standardises even unweighted data to the population.
         estimand = sample.population.estimand if adjusted else sample.estimand
-        method, matched = sample.provenance.method.name, sample.matched_sets is not None
-        return cls(sample.arms.name, sample.arms.labels, estimand, method, matched, inference)
+        method, paired = sample.provenance.method.name, sample.paired is not None
+        return cls(sample.arms.name, sample.arms.labels, estimand, method, paired, inference)
 
     def record(
         self,
@@ -178,7 +178,7 @@ class Labels:
         if found.clustered and (counts := found.sizes.shared_units) is not None:
             span = " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
             parts.append(f"{span} clusters of {self.inference.cluster}")
-        if self.matched and found.method not in ("neyman", "bootstrap"):
+        if self.paired and found.method not in ("neyman", "bootstrap"):
             parts.append("clustered on matched sets")
         return f"Weights: {self.method}. Standard error: {', '.join(parts)}."
 

@@ -28,7 +28,7 @@ class DoublyRobust(Means):
     cluster: Ints | None = None
     conditional: bool = False
     """Whether the variance is that for the focal arm's own units, and not for their population."""
-    _predictions: dict[Study, Floats] = field(default_factory=dict, init=False)
+    _predictions: dict[tuple[Study, int], Floats] = field(default_factory=dict, init=False)
     """The model does not depend on the weights, so the points of a frontier share it."""
 
     @classmethod
@@ -46,19 +46,19 @@ class DoublyRobust(Means):
     def __call__(self, sample: WeightedSample) -> Statistic:
         plain = Means(self.outcome, None, self.subgroup)(sample)
         population, groups, n = sample.population, self.subgroup, len(sample.weights)
-        arms = (
-            list(range(len(sample.arms)))
-            if self.conditional
-            else population.moving_arms(sample.arms)
-        )
-        if sample.study not in self._predictions:
-            self._predictions[sample.study] = self._predict(sample, arms)
+        arms = population.moving_arms(sample.arms)
+        # The focal arm's model changes no estimate, but some variances need its residuals.
+        if self.conditional or (sample.matched_sets is not None and sample.paired is None):
+            arms = list(range(len(sample.arms)))
+        if any((sample.study, code) not in self._predictions for code in arms):
+            keys = [(sample.study, code) for code in arms]
+            self._predictions.update(zip(keys, self._predict(sample, arms), strict=True))
         values, slopes = plain.values.copy(), plain.slopes
         model_variance = np.zeros(values.shape)
         through_target = np.zeros((len(sample.members), *values.shape), order="F")
         of_members = slice(n, None) if population.outside else slice(n)
-        for code, predicted in zip(arms, self._predictions[sample.study], strict=True):
-            rows = sample.arms.rows[code]
+        for code in arms:
+            rows, predicted = sample.arms.rows[code], self._predictions[sample.study, code]
             extrapolation = _Extrapolation(sample, rows, self.outcome.values, predicted)
             for j in range(values.shape[1]):
                 members = sample.members * (groups.of_members(population) == j if groups else 1)
@@ -131,8 +131,8 @@ def _indicators(codes: Ints) -> list[Floats]:
 
 
 def _fold_groups(sample: WeightedSample, cluster: Ints | None) -> Ints | None:
-    """Rows that share a fold: a cluster; or else a matched set, and a row's bootstrap copies."""
-    source, sets = sample.study.rows, sample.matched_sets
+    """Rows that share a fold: a cluster; or else a matched pair, and a row's bootstrap copies."""
+    source, sets = sample.study.rows, sample.paired
     if cluster is not None:
         return cluster
     if sets is None:

@@ -11,6 +11,9 @@ from balancekit.effects.sizes import Sizes
 from balancekit.effects.statistic import Statistic
 from balancekit.support.arrays import Floats, Ints
 
+MATCHED = "matched"
+"""The name of the variance that counts the chance imbalance of matching."""
+
 
 class Influence(NamedTuple):
     """Each independent unit's influence on a statistic. A cluster counts once in each arm."""
@@ -40,6 +43,8 @@ class Estimates:
     failed: int = 0
     adjusted: "Estimates | None" = None
     """The same after an outcome model's correction. An interval must then hold its interval too."""
+    given_imbalance: "Estimates | None" = None
+    """If `covariance` counts chance imbalance: the same without it, for use beside `adjusted`."""
 
     @classmethod
     def textbook(

@@ -71,7 +71,8 @@ def _adjustment(sample: WeightedSample, adjust: Any, inference: Inference) -> di
                 "means. Use adjust=True, which is then linear, or give the target's own rows."
             )
     # Sampling weights say that the units stand for a population, which is then the one of interest.
-    own_units = sample.population.focal is not None and sample.study.sample_weight_name is None
+    whole_arm = sample.population.fixed and sample.population.focal is not None
+    own_units = whole_arm and sample.study.sample_weight_name is None
     return {"estimator": estimator, "conditional": own_units and inference.small_sample}
 
 

@@ -32,7 +32,7 @@ class LogHazards(FollowUp):
         rows = np.flatnonzero((shares > 0) & np.isin(arm, eventful))
         if len(eventful) > 1 and (found := self._cox(rows, arm[rows, None] == eventful, shares)):
             values[0, eventful], slopes[np.ix_(rows, eventful[1:])] = found
-        return Statistic(values, slopes)
+        return Statistic(values, slopes, contrasted=False)
 
     def _cox(self, rows: Ints, member: Floats, shares: Floats) -> tuple[Floats, Floats] | None:
         """With only the arm as a regressor, the model reduces to sums by arm and time."""

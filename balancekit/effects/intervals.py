@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from balancekit.data.arms import Pair
-from balancekit.effects.estimates import Estimates
+from balancekit.effects.estimates import MATCHED, Estimates
 from balancekit.effects.limits import (
     Limits,
     difference_limits,
@@ -79,11 +79,11 @@ def interval(
         values = adjusted.values.clip(0, 1) if binary else adjusted.values
         if scale != "difference" and not binary:  # a ratio needs means above 0
             values = np.maximum(values, 1e-9 * found.values)
-        plain, other = (
-            interval(each, column, pair, scale, level, binary=binary)
-            for each in (replace(found, adjusted=None), replace(adjusted, values=values))
-        )
-        return plain.holding(other, scale)
+
+        def of(each: Estimates, level: float) -> Interval:
+            return interval(each, column, pair, scale, level, binary=binary)
+
+        return _spanning(of, found, replace(adjusted, values=values), scale, level)
     codes = list(pair)
     means = found.values[codes, column]
     value, slope = float(linked(means, scale)), gradient(means, scale)
@@ -97,6 +97,39 @@ def interval(
     if not found.small_sample:
         return _textbook(value, variance, scale, level, found.textbook_df(column))
     return _of_means(found, column, codes, scale, level, variance)._replace(method="welch")
+
+
+def _spanning(
+    of: Callable[[Estimates, float], Interval],
+    found: Estimates,
+    adjusted: Estimates,
+    scale: str,
+    level: float,
+) -> Interval:
+    """The interval that spans those of the plain and of the adjusted estimate.
+
+    Matching leaves so much chance imbalance that the two often lie far apart. The span can then
+    miss on one side only, so it gets the critical value of Imbens and Manski (2004).
+    """
+    from scipy.optimize import brentq
+    from scipy.special import ndtr, ndtri
+
+    plain, other = of(replace(found, adjusted=None), level), of(adjusted, level)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ends = np.array([plain.estimate, other.estimate])
+        gap = float(np.ptp(ends if scale == "difference" else np.log(ends)) / other.se)
+    if found.method != MATCHED or not 0 < gap < math.inf or math.isnan(plain.ci_low):
+        return plain.holding(other, scale)
+
+    def misses(z: float) -> float:
+        return float(ndtr(-z) + ndtr(-z - gap))
+
+    z = brentq(lambda z: misses(z) - (1 - level), -gap / 2, _LARGEST_Z)
+    inner = max(1 - 2 * float(ndtr(-z)), 0.0)
+    about_plain = of(found.given_imbalance or replace(found, adjusted=None), inner)
+    both = about_plain.holding(of(adjusted, inner), scale)
+    p_value = misses(-ndtri(both.p_value / 2)) if both.p_value < 1 else 1.0
+    return both._replace(se=plain.se, p_value=p_value)
 
 
 def _unlinked(value: float, scale: str) -> float:
@@ -229,9 +262,11 @@ def _of_risks(
 def hazard_interval(found: Estimates, pair: Pair, level: float, events: Floats) -> Interval:
     """`events` is K × 2: each arm's effective number of events, and one event's relative weight."""
     if found.adjusted is not None:
-        both = replace(found, adjusted=None), found.adjusted
-        plain, other = (hazard_interval(each, pair, level, events) for each in both)
-        return plain.holding(other, "ratio")
+
+        def of(each: Estimates, level: float) -> Interval:
+            return hazard_interval(each, pair, level, events)
+
+        return _spanning(of, found, found.adjusted, "ratio", level)
     codes = list(pair)
     value = float(found.values[0, codes[0]] - found.values[0, codes[1]])
     by_arm = np.einsum("i,aibj,j->ab", [1, -1], found.covariance[:, codes][..., codes], [1, -1])

@@ -8,7 +8,7 @@ import numpy as np
 from balancekit.data.sample import WeightedSample
 from balancekit.effects.curves import FollowUp
 from balancekit.effects.doubly_robust import DoublyRobust, cross_fitted
-from balancekit.effects.estimates import Estimates
+from balancekit.effects.estimates import MATCHED, Estimates
 from balancekit.effects.inference import Inference
 from balancekit.effects.means import Means
 from balancekit.effects.variances.choice import Estimator
@@ -29,6 +29,9 @@ class ProtectedEstimator(Estimator):
                 model = self._models.setdefault(means, DoublyRobust.of(means, cluster=self.cluster))
                 [adjusted] = self(sample, [model])
                 found = replace(found, adjusted=adjusted)
+                if found.method == MATCHED:
+                    # The adjustment measures the imbalance, which must not be allowed for twice.
+                    found = replace(found, given_imbalance=replace(adjusted, values=found.values))
             yield found
 
 

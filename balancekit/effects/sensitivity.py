@@ -126,7 +126,8 @@ class _Extreme(Means):
             shift: Floats = np.zeros(len(shares))
             shift[rows] = side * (gamma - 1 / gamma) * excess * (level - (excess < 0))
             values[code] += rest @ shift[rows]
-            if not sample.population.fixed:  # the population then moves with the weights
+            # A population that is no arm's and is not fixed moves with the weights.
+            if not sample.population.fixed and sample.population.focal is None:
                 shift *= 1 - 1 / len(values)
             elif sample.population.outside is None:
                 through_target[:, code, 0] = members * (members @ shift - shift)

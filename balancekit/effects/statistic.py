@@ -45,6 +45,8 @@ class Statistic:
     """The subgroups, if the m quantities are one for each."""
     model_variance: Floats | None = None
     """K × m: what the uncertainty of an outcome model adds to a default variance."""
+    contrasted: bool = True
+    """Whether the arms' values are subtracted from each other. A hazard ratio is one value."""
 
 
 class Measure(Protocol):

@@ -4,11 +4,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from balancekit.contract.balancer import Balancer, Frontier, Solution
 from balancekit.contract.problem import Problem
+from balancekit.data.arms import Arms
+from balancekit.data.sets import Memberships
 from balancekit.data.standardised import NO_ARM
-from balancekit.support.arrays import read_only
+from balancekit.support.arrays import Floats, read_only
 from balancekit.support.errors import PluginError
 
 
@@ -49,4 +52,32 @@ def checked(solution: object, balancer: Balancer, problem: Problem) -> Solution:
     for label, rows in zip(problem.arm_labels, problem.arm_rows, strict=True):
         if not weights[rows].any():
             raise fault(f"an empty arm: every weight of arm {label!r} is zero")
+    if what := _fault_in_sets(solution, problem, weights):
+        raise fault(what)
     return replace(solution, weights=read_only(weights))
+
+
+def _fault_in_sets(solution: Solution, problem: Problem, weights: Floats) -> str | None:
+    pairs, memberships, n = solution.pairs, solution.memberships, len(weights)
+    if solution.focal not in (None, *range(len(problem.arm_labels))):
+        return f"focal={solution.focal!r}, which is the code of no arm"
+    if pairs is not None and memberships is not None:
+        return "both pairs and memberships"
+    if pairs is None and memberships is None:
+        return None
+    given = np.asarray(memberships if pairs is None else pairs)
+    if given.dtype.kind not in "iu":
+        return f"matched sets of type {given.dtype}, where whole numbers are due"
+    if pairs is not None and given.min() < -1:
+        return "matched sets below -1"
+    if pairs is None:
+        if given.ndim != 2 or given.shape[1] != 2 or not len(given):
+            return f"memberships of shape {given.shape}, where lines of a row and a set are due"
+        if given.min() < 0 or given[:, 0].max() >= n:
+            return "memberships with a negative number, or a row that does not exist"
+        if pd.DataFrame(given).duplicated().any():
+            return "memberships that repeat"
+    own = int(np.count_nonzero(problem.arm != NO_ARM))
+    members = Memberships.of(pairs, memberships, own)
+    arms = Arms("", problem.arm_labels, problem.arm[:own], None)
+    return members.fault(arms, weights[:own]) if members else None

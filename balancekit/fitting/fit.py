@@ -8,6 +8,7 @@ import numpy as np
 
 from balancekit.data.population import Population
 from balancekit.data.sample import WeightedSample
+from balancekit.data.sets import MatchedSets, Memberships, are_equal
 from balancekit.data.study import Study
 from balancekit.fitting.parts import Part
 from balancekit.fitting.procedure import Procedure
@@ -15,11 +16,8 @@ from balancekit.fitting.provenance import provenance
 from balancekit.fitting.selection import Choice
 from balancekit.fitting.strata import solve_parts
 from balancekit.fitting.trimming import Trim
-from balancekit.support.arrays import Floats, Ints, read_only
+from balancekit.support.arrays import Floats, read_only
 from balancekit.support.errors import BalanceError
-
-# Weights that were written to a file may be this far from the sampling weights, and still be them.
-_ROUNDING = 0.01
 
 
 class Stage(NamedTuple):
@@ -94,7 +92,10 @@ class Fit:
         study, parts = self.study, self.parts
         if len(parts) == 1:
             return np.ones(1)
-        if study.target is None:
+        if (focal := self._matched_arm) is not None:
+            matched = (study.arms.codes == focal) & (self.solved_weights() > 0)
+            sizes = [study.sample_weight[own] @ matched[own] for own in (p.rows.own for p in parts)]
+        elif study.target is None:
             sizes = [_overlap(part) * study.sample_weight[part.rows.own].mean() for part in parts]
         else:
             sizes = [study.target[study.population.members(part.rows)].sum() for part in parts]
@@ -119,16 +120,34 @@ class Fit:
         return weights
 
     def _population(self) -> Population:
-        """Weights that change the focal arm, or drop members of the target, describe their own."""
-        study, asked = self.study, self.study.population
-        if asked.focal is not None:
-            rows = study.arms.rows[asked.focal]
-            ratios = self.stages[-1].weights[rows] / study.sample_weight[rows]
-            changed = ratios.min() < (1 - _ROUNDING) * ratios.max()
-        else:
+        """Whom the final weights describe, which may not be the population that was asked for."""
+        study, found = self.study, self.study.population
+        if (matched := self._matched_arm) is not None:
+            ratios = self._ratios(matched)
+            if not are_equal(ratios[ratios > 0]):
+                return found
+            if not (ratios.all() and found.estimand == "subset" and len(study.arms) == 2):
+                return replace(found, focal=matched)
+            found = Population("ATT" if matched else "ATC", matched)
+        if not found.fixed:
+            return found
+        if found.focal is None:
             trims = zip(self.procedure.trims, self.stages[1:], strict=True)
-            changed = asked.fixed and any(trim.drop and stage.changed for trim, stage in trims)
-        return Population("reweighted") if changed else asked
+            changed = any(trim.drop and stage.changed for trim, stage in trims)
+        else:
+            changed = not are_equal(self._ratios(found.focal))
+        return Population("reweighted") if changed else found.after(study.restrictions)
+
+    def _ratios(self, arm: int) -> Floats:
+        """An arm's final weights over its sampling weights."""
+        rows = self.study.arms.rows[arm]
+        return np.asarray(self.stages[-1].weights[rows] / self.study.sample_weight[rows])
+
+    @cached_property
+    def _matched_arm(self) -> int | None:
+        """The arm whose matched units are the population, if the method names one."""
+        named = {part.solution.focal for part in self.parts if part.study.design.varying.any()}
+        return named.pop() if len(named) == 1 and not self.study.population.fixed else None
 
     def _scores(self) -> dict[str, Floats]:
         merged: dict[str, Floats] = {}
@@ -139,13 +158,22 @@ class Fit:
                 merged.setdefault(name, np.full(rows, np.nan))[positions] = values
         return merged
 
-    def _matched_sets(self) -> Ints | None:
-        merged = np.full(len(self.study.rows), -1, dtype=np.intp)
+    def _matched_sets(self) -> MatchedSets | None:
+        """Those of all strata, less any unit that a trim has dropped."""
+        rows, sets, count = [], [], 0
         for part in self.parts:
-            if part.solution.pairs is not None:
-                sets = np.asarray(part.solution.pairs)[: len(part.rows.own)]
-                merged[part.rows.own] = np.where(sets < 0, -1, sets + merged.max() + 1)
-        return merged if merged.max() >= 0 else None
+            own = part.solution
+            if members := Memberships.of(own.pairs, own.memberships, len(part.rows.own)):
+                rows.append(part.rows.own[members.rows])
+                sets.append(members.sets + count)
+                count += members.sets.max(initial=-1) + 1
+        if not count:
+            return None
+        merged = Memberships(np.concatenate(rows), np.concatenate(sets))
+        reused = any(part.solution.memberships is not None for part in self.parts)
+        found = MatchedSets.of(merged, self.study.arms, self.stages[0].weights, reused=reused)
+        kept = self.stages[-1].weights[merged.rows] > 0
+        return replace(found, members=Memberships(merged.rows[kept], merged.sets[kept]))
 
 
 def _overlap(part: Part) -> float:

@@ -20,6 +20,11 @@ def require_rule(fit: Fit) -> None:
     method = fit.procedure.method
     if method.origin == "supplied":
         raise BalanceError("These weights were made elsewhere, so there is no rule to predict by.")
+    if any(len(each.rows) for each in fit.study.restrictions):
+        raise BalanceError(
+            "After trim(propensity=) there is no rule for who among new rows would be left out. "
+            "Leave those rows out of the data, balance it, and predict from that fit."
+        )
     if any(part.source.solution.rule is None for part in fit.parts):
         raise BalanceError(
             f"This fit of {method.name!r} chose a weight for each of its own rows, and has no rule "

@@ -19,7 +19,9 @@ class Trim:
 
     def __post_init__(self) -> None:
         if (self.cap is None) == (self.quantile is None):
-            raise BalanceError("Give trim() either cap= or quantile=, as in trim(quantile=0.99).")
+            raise BalanceError(
+                "Give trim() either cap= or quantile=, as in trim(quantile=0.99); or propensity=."
+            )
         if self.cap is not None and not self.cap >= 1:
             raise BalanceError(
                 f"cap={self.cap!r} is below the average weight, which is 1. For a percentile of "

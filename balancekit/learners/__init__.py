@@ -12,12 +12,12 @@ from balancekit.learners.interface import (
     Task,
     grid,
 )
+from balancekit.learners.links import LinkName, score_residuals
 from balancekit.learners.logistic import (
     Logistic,
     LogisticFit,
     fit_logistic,
     ridge_logistic,
-    score_residuals,
 )
 from balancekit.learners.outcome import predict_outcome
 from balancekit.learners.propensity import (
@@ -27,6 +27,7 @@ from balancekit.learners.propensity import (
     log_probabilities,
     with_reference,
 )
+from balancekit.learners.search import minimise
 from balancekit.learners.splits import cross_fit, folds, holdout
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "Forest",
     "Learner",
     "LinearModel",
+    "LinkName",
     "Logistic",
     "LogisticFit",
     "Model",
@@ -51,6 +53,7 @@ __all__ = [
     "grid",
     "holdout",
     "log_probabilities",
+    "minimise",
     "predict_outcome",
     "ridge_logistic",
     "score_residuals",

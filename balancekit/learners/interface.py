@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -47,6 +47,8 @@ class LinearModel:
 
     coefficients: Floats
     """A row for each class: its intercept, and a slope for each column."""
+    scale: ClassVar[str] = "log odds"
+    """What the difference of two classes' linear predictors is."""
 
     def __call__(self, rows: NewRows) -> Floats:
         return self.coefficients[:, :1] + self.coefficients[:, 1:] @ rows.X.T

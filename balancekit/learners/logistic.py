@@ -1,16 +1,16 @@
-"""Maximum-likelihood logistic regression, multinomial for many classes, by Newton's method."""
+"""Maximum-likelihood logistic or probit regression, by Newton's method."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import combinations_with_replacement, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from balancekit.contract.problem import Problem
 from balancekit.learners.interface import LinearModel, ModelPath, Prediction, Task
-from balancekit.learners.propensity import Classes, log_probabilities, of_own_class, with_reference
-from balancekit.numerics.rows import weighted_gram
+from balancekit.learners.links import LINKS, LinkName, Logit
+from balancekit.learners.propensity import Classes, of_own_class
 from balancekit.support.arrays import Bools, Floats, Ints
 from balancekit.support.errors import BalanceError
 
@@ -27,6 +27,8 @@ class Iterate(NamedTuple):
     loss: float
     coefficients: Floats
     log_p: Floats
+    predictor: Floats = np.empty(0)
+    """Rows by classes after the first: the linear predictor, where a link needs it."""
 
 
 def descend(
@@ -65,7 +67,11 @@ class LogisticFit:
 
 
 def fit_logistic(
-    design: Floats, labels: Ints, weights: Floats, tick: Callable[[], object] = lambda: None
+    design: Floats,
+    labels: Ints,
+    weights: Floats,
+    tick: Callable[[], object] = lambda: None,
+    link: LinkName = "logit",
 ) -> LogisticFit:
     """Fit a logistic regression by maximum likelihood, multinomial for more than two classes.
 
@@ -74,6 +80,7 @@ def fit_logistic(
         labels: Each row's class, from 0 up. Class 0 is the reference.
         weights: One for each row.
         tick: Called after each step, for a progress bar.
+        link: `"logit"`, or for two classes `"probit"`.
 
     Examples:
         >>> from balancekit.learners import fit_logistic
@@ -82,15 +89,20 @@ def fit_logistic(
         [[3.0]]
     """
     totals = np.bincount(labels, weights)
+    if link == "probit" and len(totals) > 2:
+        raise BalanceError(
+            'link="probit" is for two arms, without an outside target. Leave it out for a '
+            "multinomial logistic model."
+        )
     start = np.zeros((design.shape[1], len(totals) - 1))
-    start[0] = np.log(totals[1:] / totals[0])
+    start[0] = LINKS[link].index(totals.astype(np.float64))
     starts = [start]
     if (stride := len(design) // max(_PILOT_ROWS, 100 * start.size)) >= 4:
         thinned = np.ascontiguousarray(design[::stride]), labels[::stride], weights[::stride]
-        pilot = _maximise(*thinned, starts, tick)
+        pilot = _maximise(*thinned, starts, tick, LINKS[link])
         if pilot is not None and not pilot.impossible.any():
             starts.append(pilot.coefficients)
-    if (fit := _maximise(design, labels, weights, starts, tick)) is None:
+    if (fit := _maximise(design, labels, weights, starts, tick, LINKS[link])) is None:
         raise BalanceError(
             f"The logistic fit did not converge in {_MOST_STEPS} steps. Look for extreme values "
             'among the covariates, or use model="elastic_net".'
@@ -113,7 +125,7 @@ def ridge_logistic(design: Floats, labels: Ints, weights: Floats, ridge: float) 
         >>> ridge_logistic(x, y, np.ones(2), ridge=1.0).round(3).tolist()
         [0.401]
     """
-    steps = _newton_steps(design, labels, weights, [np.zeros((design.shape[1], 1))], ridge)
+    steps = _newton_steps(design, labels, weights, [np.zeros((design.shape[1], 1))], ridge, Logit())
     for before, _, gain in islice(steps, _MOST_STEPS):  # noqa: B007
         if gain < _CONVERGED_WITH_RIDGE:
             break
@@ -121,9 +133,14 @@ def ridge_logistic(design: Floats, labels: Ints, weights: Floats, ridge: float) 
 
 
 def _maximise(
-    design: Floats, labels: Ints, weights: Floats, starts: list[Floats], tick: Callable[[], object]
+    design: Floats,
+    labels: Ints,
+    weights: Floats,
+    starts: list[Floats],
+    tick: Callable[[], object],
+    link: Logit,
 ) -> LogisticFit | None:
-    steps = islice(_newton_steps(design, labels, weights, starts, 0.0), _MOST_STEPS)
+    steps = islice(_newton_steps(design, labels, weights, starts, 0.0, link), _MOST_STEPS)
     for count, (before, after, gain) in enumerate(steps, 1):
         tick()
         if gain < _CONVERGED:
@@ -137,57 +154,31 @@ def _maximise(
 
 
 def _newton_steps(
-    design: Floats, labels: Ints, weights: Floats, starts: list[Floats], ridge: float
+    design: Floats, labels: Ints, weights: Floats, starts: list[Floats], ridge: float, link: Logit
 ) -> Iterator[tuple[Iterate, Iterate, float]]:
     """From the best of `starts`: each step's start and end, and Newton's decrement."""
     weights = weights / weights.sum()
 
     def evaluate(coefficients: Floats) -> Iterate:
-        log_p = log_probabilities(with_reference(design @ coefficients))
+        log_p = link.log_p(index := design @ coefficients)
         loss = ridge / 2 * np.square(coefficients).sum() - weights @ of_own_class(log_p, labels)
-        return Iterate(float(loss), coefficients, log_p)
+        return Iterate(float(loss), coefficients, log_p, index)
 
     def gradual(reached: Iterate) -> bool:
         """Reject a step that takes a probability straight to zero: it would hide separation."""
-        return ridge > 0 or not ((p > 0.1) & (reached.log_p < -12)).any()
+        return ridge > 0 or not ((point.log_p > np.log(0.1)) & (reached.log_p < -12)).any()
 
     point = min(map(evaluate, starts), key=lambda start: start.loss)
     while True:
-        p = np.exp(point.log_p)
-        scores = score_residuals(labels, weights, p) @ design
+        at = labels, weights, point.predictor, point.log_p
+        scores = link.residuals(*at) @ design
         gradient = (scores - ridge * point.coefficients.T).ravel()
-        values, vectors = np.linalg.eigh(_information(design, weights, p[1:]))
+        values, vectors = np.linalg.eigh(link.information(design, *at))
         values = np.maximum(values + ridge, 1e-15 * values[-1] + 1e-300)
         step = vectors @ (gradient @ vectors / values)
         reached = descend(evaluate, point, step.reshape(-1, design.shape[1]).T, gradual)
         yield point, reached, float(gradient @ step)
         point = reached
-
-
-def score_residuals(labels: Ints, weights: Floats, p: Floats) -> Floats:
-    """For each class but the first, by rows: the weight times (the class's indicator − `p`).
-
-    Args:
-        labels: Each row's class.
-        weights: One for each row.
-        p: Classes by rows: the fitted probabilities.
-
-    Examples:
-        >>> from balancekit.learners import score_residuals
-        >>> score_residuals(np.array([0, 1]), np.array([1.0, 2.0]), np.full((2, 2), 0.5)).tolist()
-        [[-0.5, 1.0]]
-    """
-    residuals: Floats = weights * ((labels == np.arange(1, len(p))[:, None]) - p[1:])
-    return residuals
-
-
-def _information(design: Floats, weights: Floats, p: Floats) -> Floats:
-    classes, width = len(p), design.shape[1]
-    blocks = np.zeros((classes, width, classes, width))
-    for a, b in combinations_with_replacement(range(classes), 2):
-        total = weighted_gram(design, weights * p[a] * (1 - p[a] if a == b else p[b]))
-        blocks[a, :, b] = blocks[b, :, a] = total if a == b else -total
-    return blocks.reshape(classes * width, -1)
 
 
 class Logistic:
@@ -196,6 +187,7 @@ class Logistic:
     Args:
         problem: The problem. Its classes are fitted at once, as `whole`.
         tick: Called after each step of that fit, for a progress bar.
+        link: `"logit"`, or for two classes `"probit"`.
 
     Examples:
         >>> from balancekit.learners import Logistic
@@ -207,10 +199,13 @@ class Logistic:
     parameter = None
     values = (np.nan,)
 
-    def __init__(self, problem: Problem, tick: Callable[[], object] = lambda: None) -> None:
+    def __init__(
+        self, problem: Problem, tick: Callable[[], object] = lambda: None, link: LinkName = "logit"
+    ) -> None:
         self._design, self._basis = problem.regressors, problem.regressor_basis
         self._labels, self._weights = Classes.of(problem).labels, problem.sample_weight
-        self.whole = fit_logistic(self._design, self._labels, self._weights, tick)
+        self._link = link
+        self.whole = fit_logistic(self._design, self._labels, self._weights, tick, link)
         """The fit of the classes on all rows, in terms of `problem.regressors`."""
 
     def model(self, fit: LogisticFit) -> LinearModel:
@@ -219,7 +214,7 @@ class Logistic:
         Args:
             fit: Such as `whole`.
         """
-        return LinearModel(with_reference(self._basis @ fit.coefficients))
+        return LINKS[self._link].model(self._basis @ fit.coefficients)
 
     def fit(self, task: Task) -> ModelPath:
         """A path with one position.
@@ -229,10 +224,27 @@ class Logistic:
         """
         fit = self.whole
         if task.correction or not self._is_whole(task):
-            fit = fit_logistic(self._design[task.rows], task.labels, task.weights, task.tick)
-        return lambda _: Prediction(
-            with_reference(self._design @ fit.coefficients), self.model(fit)
-        )
+            examples = self._design[task.rows], task.labels, task.weights
+            fit = fit_logistic(*examples, task.tick, self._link)
+        logits = LINKS[self._link].logits(self._design @ fit.coefficients)
+        return lambda _: Prediction(logits, self.model(fit))
+
+    def residuals(self, index: Floats) -> Floats:
+        """The `residuals` of the estimating equations of `whole`.
+
+        Args:
+            index: Rows by the classes after the first.
+        """
+        link = LINKS[self._link]
+        return link.residuals(self._labels, self._weights, index, link.log_p(index)).T
+
+    def log_p(self, index: Floats) -> Floats:
+        """Classes by rows: the log probabilities.
+
+        Args:
+            index: Rows by the classes after the first.
+        """
+        return LINKS[self._link].log_p(index)
 
     def _is_whole(self, task: Task) -> bool:
         """Whether the task is every row once, with the labels and weights of `whole`."""

@@ -1,5 +1,6 @@
 """Sums and groupings over the rows of a problem."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,6 +15,7 @@ from balancekit.support.memory import require_square
 __all__ = [
     "Merged",
     "canonical_columns",
+    "crossed",
     "fitted_positions",
     "one_of_each",
     "propensity_columns",
@@ -75,6 +77,26 @@ def rank_within(groups: Ints) -> Ints:
     ranks = np.empty_like(groups)
     ranks[order] = np.arange(len(groups)) - np.repeat(sizes.cumsum() - sizes, sizes)
     return ranks
+
+
+def crossed(codes: Iterable[Ints]) -> Ints:
+    """Codes 0, 1, 2, … for the combinations that occur, in order of appearance.
+
+    Args:
+        codes: One or more arrays of codes from 0 up, by row.
+
+    Examples:
+        >>> from balancekit.numerics.rows import crossed
+        >>> crossed([np.array([5, 5, 2, 5]), np.array([0, 1, 0, 0])]).tolist()
+        [0, 1, 2, 0]
+    """
+    joint, size = np.zeros(1, dtype=np.intp), 1
+    for own in codes:
+        if size * (width := int(own.max()) + 1) > np.iinfo(np.intp).max:
+            joint, seen = pd.factorize(joint)
+            size = len(seen)
+        joint, size = joint * width + own, size * width
+    return np.asarray(pd.factorize(joint)[0], dtype=np.intp)
 
 
 def one_of_each(groups: Ints) -> Ints:

@@ -32,7 +32,11 @@ from balancekit.support.arrays import Floats
 from balancekit.support.errors import BalanceError
 from balancekit.support.messages import listing
 
-_SOLUTION = ("weights", "info", "notes", "concerns", "columns", "pairs", "no_bootstrap")
+_SOLUTION = (
+    *("weights", "info", "notes", "concerns", "columns"),
+    *("pairs", "memberships", "focal", "no_bootstrap"),
+)
+_SUPPLIED = ("weights", "pairs", "memberships")
 
 
 def save_fit(fitted: Fit, path: Path, caller: Caller) -> None:
@@ -106,8 +110,11 @@ def load_fit(
             given,
             options,
         )
+        # The method may have gained options since, which then have their defaults.
+        if not isinstance(balancer, Unavailable):
+            method = replace(method, options=options_of(balancer) | dict(method.options))
     elif method.origin == "supplied":
-        balancer = SuppliedWeights(content["parts"][None]["solution"]["weights"])
+        balancer = SuppliedWeights(*map(content["parts"][None]["solution"].get, _SUPPLIED))
     procedure = Procedure(
         balancer,
         method,

@@ -1,17 +1,16 @@
 """What a saved file says of the study, and reading the user's data again by that description."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from balancekit.data.study import Study
-from balancekit.design import Caller, read_study, variables_of
+from balancekit.design import Caller, arguments_of, read_again, variables_of
 from balancekit.design.frames import snapshot
 from balancekit.storage.fingerprints import fingerprint, require_same
 from balancekit.support.arrays import Floats
-from balancekit.support.errors import BalanceError, BalanceWarning
+from balancekit.support.errors import BalanceError
 from balancekit.support.messages import joined, listing
 
 # Besides its ufuncs, the functions of numpy that a saved formula may call. None has a side effect.
@@ -29,15 +28,7 @@ def describe_study(study: Study, by: str | None, weights: Floats) -> dict[str, A
     if target and target.is_means:
         means = target.frame[[name for name in target.frame if str(name) in of_both]]
     return {
-        "arguments": {
-            "formula": study.formula,
-            "treated": None if arms.treated is None else str(arms.labels[arms.treated]),
-            "outcome": study.outcome,
-            "sample_weight": study.sample_weight_name,
-            "missing": study.missing,
-            "estimand": study.population.estimand,
-            "dot": study.dot,
-        },
+        "arguments": arguments_of(study),
         "constants": study.borrowed.constants,
         "functions": {name: _numpy_name(own) for name, own in study.borrowed.functions.items()},
         "used": sorted(of_both.union(*roles)),
@@ -84,10 +75,7 @@ def reread(
             f"If you trust the file, pass it: bk.load(path, data, functions={{{example}}})."
         )
     caller = Caller({**saved["constants"], **known}, closed=True)
-    # Any warning about the data came with the fit, and stands in its summary.
-    with warnings.catch_warnings(action="ignore", category=BalanceWarning):
-        given = {"data": data, "by": by, "target": target, **saved["arguments"]}
-        return read_study(**given, caller=caller, describe_only=True)
+    return read_again(saved["arguments"], caller, data=data, by=by, target=target)
 
 
 def require_same_arms(saved: Mapping[str, Any], study: Study) -> None:

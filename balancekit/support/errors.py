@@ -35,6 +35,18 @@ class PluginError(BalanceError):
     """
 
 
+class UnmatchedError(BalanceError):
+    """Some units of the population that was asked for have no match. The message names them.
+
+    Examples:
+        >>> try:
+        ...     bk.balance("treat ~ . - y", data, "nearest", estimand="ATT")
+        ... except bk.UnmatchedError as error:
+        ...     print(error)
+        The ATT needs a match for each of its 282 units, and 111 cannot be matched: in arm 1...
+    """
+
+
 class BalanceWarning(UserWarning):
     """The result is valid, but should be checked before it is published.
 

@@ -48,7 +48,7 @@ def tally(counts: Mapping[str, int]) -> str:
     return joined(f"{name} ({count:,})" for name, count in counts.items())
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int | np.integer, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

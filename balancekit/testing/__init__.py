@@ -6,7 +6,7 @@ from typing import Any
 
 from balancekit.contract.balancer import Balancer
 from balancekit.contract.registry import configure, supports
-from balancekit.support.errors import BalanceError
+from balancekit.support.errors import BalanceError, UnmatchedError
 from balancekit.support.messages import unknown
 from balancekit.testing import behaviour, mechanics
 from balancekit.testing.subject import Subject
@@ -53,6 +53,7 @@ def checks(method: Method) -> dict[str, Check]:
         (mechanics.picklable, ()),
         (mechanics.equations, ()),
         (mechanics.rule, ()),
+        (mechanics.matched_sets, ()),
         (behaviour.balance_improved, ()),
         (behaviour.estimand_targeted, ("subset",)),
     ]
@@ -61,8 +62,22 @@ def checks(method: Method) -> dict[str, Check]:
     found: dict[str, Check] = {check.__name__: partial(check, subject) for check in once}
     for check, undefined in cases:
         for estimand in (estimand for estimand in estimands if estimand not in undefined):
-            found[f"{check.__name__}-{estimand}"] = partial(check, subject, estimand)
+            found[f"{check.__name__}-{estimand}"] = partial(
+                _unless_unmatched, check, subject, estimand
+            )
     return found
+
+
+def _unless_unmatched(
+    check: Callable[[Subject, str], str | None], subject: Subject, estimand: str
+) -> str | None:
+    """A method that drops units may refuse a fixed population, if it offers the subset instead."""
+    try:
+        return check(subject, estimand)
+    except UnmatchedError:
+        if estimand == "subset" or "subset" not in subject.balancer.estimands:
+            raise
+        return f"it cannot match every unit of the {estimand}, and says so"
 
 
 def conformance(

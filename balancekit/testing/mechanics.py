@@ -87,8 +87,9 @@ def column_order_and_scale(subject: Subject) -> None:
 
 def identical_rows(subject: Subject) -> str | None:
     data = study(200)
-    weights = subject.fit(pd.concat([data, data])).weights.to_numpy()
-    if np.isin(weights, (0.0, 1.0)).all():
+    fitted = subject.fit(pd.concat([data, data]))
+    weights = fitted.weights.to_numpy()
+    if np.isin(weights, (0.0, 1.0)).all() or fit_of(fitted).sample.paired is not None:
         return "it selects units, and may draw among identical ones"
     what, advice = "Taking a row's identical twin", "problem.duplicates marks such rows."
     _require_same(weights[:200], weights[200:], _SAME, what, advice)
@@ -155,6 +156,34 @@ def rule(subject: Subject, estimand: str) -> str | None:
             what, advice = f"Predicting ({setting})", "Weight each row by its own values alone."
             _require_same(fitted.predict(some), fitted.weights.iloc[::-3], 1e-6, what, advice)
     return None
+
+
+def matched_sets(subject: Subject, estimand: str) -> str | None:
+    """The weights follow the sets, and the order of the rows does not decide who is with whom.
+
+    The core itself checks that each set holds every arm, and that just the weighted rows have one.
+    """
+    fitted = subject.shared(estimand)
+    if (sets := fit_of(fitted).sample.matched_sets) is None:
+        return "it gives no matched sets"
+    if sets.kind != "reused":
+        totals = sets.members.totals(sets.arms, fit_of(fitted).sample.shares)
+        require(
+            np.allclose(totals, totals[:, :1], rtol=_SAME),
+            "A set must have the same share of each arm's weight, as from weights_of_sets().",
+        )
+    resorted = subject.fit(study().sort_values("y"), estimand=estimand)
+    require(
+        _members(fitted) == _members(resorted),
+        "Sorting the rows changed who is matched with whom. Break ties in problem.order.",
+    )
+    return None
+
+
+def _members(fitted: Weights) -> set[frozenset[object]]:
+    """Each set, as the index labels of its rows."""
+    sets = fitted.to_frame()["pair"].explode().dropna()
+    return {frozenset(labels) for labels in sets.groupby(sets).groups.values()}
 
 
 def _settings(subject: Subject, estimand: str) -> list[str]:

@@ -9,10 +9,10 @@ from scipy.sparse import csr_array, vstack
 
 import balancekit as bk
 from balancekit.numerics import Floats, Ints
-from balancekit.numerics.rows import one_of_each
+from balancekit.numerics.rows import crossed, one_of_each
 from balancekit.support import joined
 from balancekit_cardinality.model import Counts, Model
-from balancekit_cardinality.sample import Sample, Strata, crossed
+from balancekit_cardinality.sample import Sample, Strata
 
 
 class _Cells:

@@ -1,13 +1,11 @@
 """Optimal pairing within a chosen subset."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import balancekit as bk
-from balancekit.numerics import Bools, Floats, Ints
+from balancekit.numerics import Bools, Ints
+from balancekit.numerics.assignment import assign
 from balancekit_cardinality.sample import Sample
 
 LIMIT = 10_000
@@ -41,17 +39,8 @@ def matched_sets(sample: Sample, kept: Bools) -> Ints:
             seats = heads.repeat(len(others) // len(heads))
             distances = cdist(problem.full_rank[seats], problem.full_rank[others])
             # Rounded, so that ties fall the same way in any order of the terms.
-            sets[others[_assign(distances.round(6, out=distances))]] = sets[seats]
+            sets[others[assign(distances.round(6, out=distances))[1]]] = sets[seats]
     return sets
-
-
-def _assign(distances: Floats) -> Ints:
-    pool = ThreadPoolExecutor(1)  # so that Ctrl-C need not wait for it
-    try:
-        chosen: Ints = pool.submit(linear_sum_assignment, distances).result()[1]
-        return chosen
-    finally:
-        pool.shutdown(wait=False)
 
 
 def _strata(sample: Sample) -> Ints:

@@ -9,11 +9,10 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 import balancekit as bk
 from balancekit.numerics import Bools, Floats, Ints, require_memory
-from balancekit.numerics.rows import canonical_columns
+from balancekit.numerics.rows import canonical_columns, crossed
 
 _GRID = 2.0**-24
 
@@ -84,14 +83,6 @@ class Sample:
         """The tolerances, less the largest error from rounding to the grid."""
         widths: Floats = tol[self.columns] * (1 - 1e-6) - 2 * _GRID * (self.step == 0)
         return widths.clip(0.0)
-
-
-def crossed(codes: Sequence[Ints]) -> Ints:
-    """Codes for the combinations that occur, in order of appearance."""
-    joint = np.zeros(len(codes[0]), dtype=np.intp)
-    for own in codes:
-        joint = pd.factorize(joint * (own.max() + 1) + own)[0]
-    return joint
 
 
 def _snap(column: Floats) -> float:

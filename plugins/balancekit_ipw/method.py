@@ -16,6 +16,7 @@ from balancekit.learners import (
     ElasticNet,
     Forest,
     Learner,
+    LinkName,
     Logistic,
     grid,
     weight_keyword,
@@ -31,7 +32,7 @@ _OWN = "a scikit-learn classifier"
 _MODEL_OPTIONS = {
     "gbm": ("trees", "depth", "learning_rate", "annealing"),
     "elastic_net": ("lam", "alpha", "bounds"),
-    "glm": (),
+    "glm": ("link",),
     "forest": ("trees", "depth", "bounds"),
     _OWN: ("parameter", "bounds"),
 }
@@ -62,6 +63,7 @@ class IPW:
         alpha: The lasso's share of the elastic net's penalty. By default 0.5.
         parameter: The parameter of a scikit-learn classifier to search.
         bounds: The least and the greatest value to search.
+        link: That of `"glm"`: `"logit"`, the default, or for two arms `"probit"`.
 
     Examples:
         >>> fit = bk.balance("treat ~ . - y", data, "ipw", model="glm", estimand="ATT")
@@ -89,12 +91,15 @@ class IPW:
     alpha: Annotated[float | None, _LASSO_SHARE] = None
     parameter: str | None = None
     bounds: Sequence[float] | None = None
+    link: LinkName | None = None
 
     def __post_init__(self) -> None:
         self._check_model()
         if self.criterion not in CRITERIA:
             raise unknown("criterion", self.criterion, CRITERIA)
         self._check_bounds()
+        if self.link == "probit" and self._rounds > 1:
+            raise bk.BalanceError('link="probit" is a single fit. Leave out rounds=.')
         searches = self.parameter or (self._kind not in ("glm", _OWN) and self.lam is None)
         scores = self.validation is not None or self.criterion != "heterogeneity"
         if scores and not searches and self._rounds == 1:
@@ -105,7 +110,9 @@ class IPW:
 
     def solve(self, problem: bk.Problem) -> bk.Solution:
         with problem.progress("Propensity model") as bar:
-            plain = Logistic(problem, bar.update) if self._kind == "glm" else None
+            plain = (
+                Logistic(problem, bar.update, self.link or "logit") if self._kind == "glm" else None
+            )
             if plain and self._rounds == 1:
                 return plain_solution(problem, plain)
             concerns = separation(Classes.of(problem), plain.whole.impossible) if plain else []

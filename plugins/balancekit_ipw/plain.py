@@ -1,17 +1,11 @@
-"""Textbook IPW: one logistic fit, with its estimating equations and its check for separation."""
+"""Textbook IPW: one logistic or probit fit, its estimating equations and its separation."""
 
 from functools import partial
 
 import numpy as np
 
 import balancekit as bk
-from balancekit.learners import (
-    Classes,
-    Logistic,
-    log_probabilities,
-    score_residuals,
-    with_reference,
-)
+from balancekit.learners import Classes, Logistic
 from balancekit.numerics import Bools, Floats
 from balancekit.numerics.rows import propensity_columns
 from balancekit_ipw.rule import Rule
@@ -29,23 +23,17 @@ def plain_solution(problem: bk.Problem, learner: Logistic) -> bk.Solution:
         equations=bk.Equations(
             problem.regressors,
             fit.coefficients,
-            partial(_score_residuals, classes),
-            partial(_index_weights, classes),
+            learner.residuals,
+            partial(_index_weights, classes, learner),
         ),
         rule=rule,
         coefficients=rule.coefficients(),
     )
 
 
-def _score_residuals(classes: Classes, index: Floats) -> Floats:
-    """The `residuals` of the fit's estimating equations."""
-    p = np.exp(log_probabilities(with_reference(index)))
-    return score_residuals(classes.labels, classes.sample_weight, p).T
-
-
-def _index_weights(classes: Classes, index: Floats) -> Floats:
+def _index_weights(classes: Classes, learner: Logistic, index: Floats) -> Floats:
     """The `weights` of the fit's estimating equations. An outside target's rows have none."""
-    ratios = np.exp(classes.log_ratios(log_probabilities(with_reference(index))))
+    ratios = np.exp(classes.log_ratios(learner.log_p(index)))
     if classes.estimand == "target":
         ratios[classes.labels == classes.focal] = 0.0
     return classes.sample_weight * ratios

@@ -55,7 +55,7 @@ class Rule:
         if not isinstance(self.propensity, LinearModel):
             return {}
         (reference, *others), logits = self.classes.names, self.propensity.coefficients
-        titles = [f"log odds of {name} against {reference}" for name in others]
+        titles = [f"{self.propensity.scale} of {name} against {reference}" for name in others]
         found = dict(zip(titles, logits[1:] - logits[0], strict=True))
         for arm, model, shift in self.corrections:
             assert isinstance(model, LinearModel)

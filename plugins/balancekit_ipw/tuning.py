@@ -8,13 +8,12 @@ import pandas as pd
 
 import balancekit as bk
 from balancekit.diagnostics import effective_sizes, largest_smd
-from balancekit.learners import Classes, Learner, calibrated, holdout
+from balancekit.learners import Classes, Learner, calibrated, holdout, minimise
 from balancekit.numerics import Floats, Ints
 from balancekit.numerics.rows import propensity_columns
 from balancekit_ipw.calibration import BALANCED_SMD, Calibration
 from balancekit_ipw.criteria import Criterion
 from balancekit_ipw.reweighting import Candidates, Reweighting, Weighting
-from balancekit_ipw.search import minimise
 
 _SETTLED = 0.02  # the share of the score that a round must remove for another to follow
 _STOPS = {

@@ -5,7 +5,7 @@ from scipy.stats import ks_2samp
 
 import balancekit as bk
 from balancekit.diagnostics import Distributions
-from balancekit_ipw.search import minimise
+from balancekit.learners import minimise
 
 FORMULA = "treat ~ x1 + x2 + x3"
 COLUMNS = ["x1", "x2", "x3"]

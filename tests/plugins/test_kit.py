@@ -8,6 +8,7 @@ import pytest
 
 import balancekit as bk
 from balancekit.data.population import Population
+from balancekit.numerics import weights_of_sets
 from balancekit.testing import checks, conformance
 from balancekit_moments import SBW, Entropy
 
@@ -82,6 +83,11 @@ def by_position(problem, solution):
     return solution.weights * np.linspace(1, 1.1, len(problem.X))
 
 
+def sets_by_position(problem, solution):
+    sets = np.arange(len(problem.X)) % 2
+    return bk.Solution(weights_of_sets(sets, problem.arm, problem.sample_weight, None), pairs=sets)
+
+
 FAULTS = [
     ("valid_weights-ATE", lambda p, s: s.weights - 1, "negative"),
     ("valid_weights-ATT", lambda p, s: s.weights * (p.arm == 0), "empty arm"),
@@ -110,6 +116,8 @@ FAULTS = [
     ),
     ("picklable-ATE", with_equations(weights=lambda e: lambda i: e.weights(i)), "not pickle"),
     ("rule-ATE", lambda p, s: replace(s, rule=lambda rows: rows.sample_weight), "does not give"),
+    ("matched_sets-ATT", lambda p, s: replace(s, pairs=1 * (p.X[:, 0] > 0)), "same share"),
+    ("matched_sets-ATE", sets_by_position, "Sorting the rows"),
     ("frontier", backward_frontier, "from the largest sample"),
 ]
 

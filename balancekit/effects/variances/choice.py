@@ -12,6 +12,7 @@ from balancekit.effects.statistic import Measure
 from balancekit.effects.variances.bootstrap import Bootstrap
 from balancekit.effects.variances.interface import Variance, coefficient_count
 from balancekit.effects.variances.linearized import Linearized
+from balancekit.effects.variances.matched import Matched, why_not_matched
 from balancekit.effects.variances.neyman import Neyman
 from balancekit.effects.variances.robust import CrossFitted, Robust
 from balancekit.effects.variances.stacked import Stacked, why_not_stacked
@@ -19,6 +20,7 @@ from balancekit.effects.variances.stacked import Stacked, why_not_stacked
 VARIANCES: tuple[type[Variance], ...] = (
     Stacked,
     Linearized,
+    Matched,
     Robust,
     Neyman,
     Bootstrap,
@@ -48,6 +50,8 @@ class Estimator:
         return self._methods[name].estimates(sample, measures)
 
     def _default(self, sample: WeightedSample, width: int) -> str:
+        if not why_not_matched(sample):
+            return Matched.name
         if _too_few_units(sample, width):
             return Linearized.name
         if sample.unweighted:  # nothing was estimated, so the weights are fixed

@@ -3,7 +3,7 @@
 They apply to any weights.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from balancekit.support.arrays import Floats, Ints
 _DRIFT = 0.1
 
 
-class _Predictions(NamedTuple):
+class Predictions(NamedTuple):
     """One arm's outcome model, for the study's rows and then those of an outside target."""
 
     fitted: Floats
@@ -32,8 +32,8 @@ class _Model(NamedTuple):
     measure: Measure
     shares: Floats
     """The weights that it was fitted under."""
-    arms: list[_Predictions | None]
-    """None for an arm that is the target, and so needs no model."""
+    arms: dict[int, Predictions]
+    """An arm that is the target needs no model."""
 
 
 @dataclass(eq=False)
@@ -47,16 +47,19 @@ class Linearized(InfluenceVariance):
     def influence(
         self, sample: WeightedSample, measure: Measure, statistic: Statistic
     ) -> RowInfluence:
-        shares, members, slopes = sample.shares, sample.members, _slopes(statistic)
+        shares, members, slopes = sample.shares, sample.members, leveraged_slopes(statistic)
         if self._last is None or not _is_reusable(self._last, sample, measure):
+            moving = sample.population.moving_arms(sample.arms)
             self._last = None  # free it first, as it is as large as the data
-            self._last = _Model(measure, shares, _fit(sample, statistic, self.cluster))
+            self._last = _Model(
+                measure, shares, fit_models(sample, statistic, self.cluster, moving)
+            )
         n = len(shares)
         zeros = np.zeros((n, *statistic.values.shape), order="F")
         total = RowInfluence.direct(sample, statistic, zeros)
         of_members = slice(n, None) if sample.population.outside else slice(n)
-        for code, model in enumerate(self._last.arms):
-            own = shares * (sample.arms.codes == code)
+        for code in range(len(sample.arms)):
+            own, model = shares * (sample.arms.codes == code), self._last.arms.get(code)
             if model is None:
                 total.own[:, code] += own[:, None] * (slopes - own @ slopes)
                 continue
@@ -69,30 +72,38 @@ class Linearized(InfluenceVariance):
 def _is_reusable(model: _Model, sample: WeightedSample, measure: Measure) -> bool:
     if model.measure is not measure or measure.width:
         return False
+    if list(model.arms) != sample.population.moving_arms(sample.arms):
+        return False
     moved = np.bincount(sample.arms.codes, np.abs(sample.shares - model.shares)) / 2
     return bool(moved.max() <= _DRIFT)
 
 
-def _fit(
-    sample: WeightedSample, statistic: Statistic, cluster: Ints | None
-) -> list[_Predictions | None]:
-    slopes, size = _slopes(statistic), sum(stratum.rows.size for stratum in sample.strata)
-    arms: list[_Predictions | None] = [None] * len(sample.arms)
-    for code in sample.population.moving_arms(sample.arms):
+def fit_models(
+    sample: WeightedSample,
+    statistic: Statistic,
+    cluster: Ints | None,
+    codes: Iterable[int],
+    *,
+    curves: bool = True,
+) -> dict[int, Predictions]:
+    """The regression of the slopes on the design, in each of the arms `codes`."""
+    slopes, size = leveraged_slopes(statistic), sum(stratum.rows.size for stratum in sample.strata)
+    arms = {}
+    for code in codes:
         own = np.zeros(size)
         own[sample.arms.rows[code]] = sample.shares[sample.arms.rows[code]]
-        arms[code] = model = _Predictions(*np.zeros((2, size, slopes.shape[1])))
+        arms[code] = model = Predictions(*np.zeros((2, size, slopes.shape[1])))
         for study, positions, wanted, columns in _cells(sample, statistic):
             if len(within := wanted[own[positions[wanted]] > 0]):
                 rows, cell = positions[within], (positions[wanted], columns)
                 groups = None if cluster is None else cluster[rows]
                 model.fitted[cell], model.left_out[rows, columns] = predict(
-                    study, wanted, within, own[rows], slopes[rows, columns], groups
+                    study, wanted, within, own[rows], slopes[rows, columns], groups, curves
                 )
     return arms
 
 
-def _slopes(statistic: Statistic) -> Floats:
+def leveraged_slopes(statistic: Statistic) -> Floats:
     """The statistic's slopes, corrected for their leverage in the user's regression (HC2)."""
     if statistic.leverage is None:
         return statistic.slopes

@@ -30,10 +30,10 @@ class _Features:
     The copy is like a normal score, without the sort: each side of the median has its own scale.
     """
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, curves: bool) -> None:
         curved = np.array([c.kind == "continuous" for c in study.standardised.columns], dtype=bool)
         # Published means say nothing of a curve's mean in the target.
-        curved &= curved.sum() <= _MOST_CURVED and not study.population.is_means
+        curved &= curves and curved.sum() <= _MOST_CURVED and not study.population.is_means
         self.X, self.curved = study.standardised.X, np.flatnonzero(curved)
         if len(curved) > len(self.X):  # ridge regression is invariant to rotating the columns
             self.X = np.hstack([self.X[:, curved], row_space(self.X[:, ~curved])])
@@ -69,18 +69,25 @@ def _sides(column: Floats) -> tuple[float, float, float]:
 
 
 # Every arm, outcome and point of a frontier shares its study's features.
-_known: WeakKeyDictionary[Study, _Features] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Study, dict[bool, _Features]] = WeakKeyDictionary()
 
 
 def predict(
-    study: Study, wanted: Ints, rows: Ints, weights: Floats, y: Floats, cluster: Ints | None
+    study: Study,
+    wanted: Ints,
+    rows: Ints,
+    weights: Floats,
+    y: Floats,
+    cluster: Ints | None,
+    curves: bool,
 ) -> tuple[Floats, Floats]:
-    """Fit each column of `y` on `rows`, and predict it on `wanted`.
+    """Fit each column of `y` on `rows`, and predict it on `wanted`. Without `curves` it is linear.
 
     Returns the predictions, and what to add to each residual to leave its row, or its cluster, out
     of the fit.
     """
-    features = _known[study] = _known.get(study) or _Features(study)
+    known = _known.setdefault(study, {})
+    features = known[curves] = known.get(curves) or _Features(study, curves)
     weights = weights / weights.sum()
     mean = _INTERCEPT * (weights @ y)
     y = y - mean

@@ -13,6 +13,17 @@ def minimise(score: Callable[[int], float], size: int) -> None:
     """Probe positions below `size`, each at most once, closing in on the least `score`.
 
     A coarse scan brackets the minimum, since a flat stretch would mislead Brent's method.
+
+    Args:
+        score: A function of a position. It keeps what it needs of each probe.
+        size: The number of positions, such as `len(learner.values)`.
+
+    Examples:
+        >>> from balancekit.learners import minimise
+        >>> seen = {}
+        >>> minimise(lambda at: seen.setdefault(at, abs(at - 7)), 20)
+        >>> min(seen, key=seen.get)
+        7
     """
     from scipy.optimize import minimize_scalar
 

@@ -1,0 +1,106 @@
+"""The standard error of a matched sample, for pairs, reused controls and subclasses.
+
+It has three parts: the outcome's noise, the variation of the effect over the population, and the
+imbalance that matching leaves by chance. For pairs they add up to the variance of the pairs'
+differences. In other sets each unit is compared with its matches, after Abadie and Imbens (2006).
+"""
+
+import numpy as np
+
+from balancekit.data.sample import WeightedSample
+from balancekit.effects.estimates import MATCHED
+from balancekit.effects.statistic import Measure, Statistic, sum_by
+from balancekit.effects.variances.interface import InfluenceVariance, RowInfluence
+from balancekit.effects.variances.linearized import fit_models, leveraged_slopes
+from balancekit.support.arrays import Floats, Ints
+from balancekit.support.errors import BalanceError
+
+# Weights follow their sets if at most this share of an arm's weight would have to move to another
+# set, for all arms to have the same totals.
+_MISPLACED_WEIGHT = 0.1
+
+
+def why_not_matched(sample: WeightedSample) -> str | None:
+    """Why these weights have no matched standard error, if they have none."""
+    if (sets := sample.matched_sets) is None:
+        return "they have no matched sets"
+    if sample.population.outside is not None:
+        return "their population is an outside target"
+    if sets.kind == "pairs":
+        return None
+    if any(changed for _, changed in sample.provenance.trims):
+        return "after trimming, they no longer follow their sets"
+    if sets.kind == "subclasses":
+        totals = sets.members.totals(sample.arms, sample.shares)
+        if np.ptp(totals, axis=1).sum() / 2 > _MISPLACED_WEIGHT:
+            return "the arms' total weights differ within their sets"
+    return None
+
+
+class Matched(InfluenceVariance):
+    name = MATCHED
+    leaves_one_out = True
+
+    def influence(
+        self, sample: WeightedSample, measure: Measure, statistic: Statistic
+    ) -> RowInfluence:
+        if reason := why_not_matched(sample):
+            raise BalanceError(
+                f'These weights have no matched standard error: {reason}. Use se="auto".'
+            )
+        arm, members, slopes = sample.arms.codes, sample.members, leveraged_slopes(statistic)
+        models = fit_models(sample, statistic, self.cluster, range(len(sample.arms)), curves=False)
+        by_chance = np.sqrt(1 - _removed_by_the_score(sample))
+        residuals = np.zeros(slopes.shape)
+        for code, model in models.items():
+            # The part of a fit that counts as chance imbalance cannot be overfitted.
+            left_out = (1 - by_chance) * (code != sample.population.focal) * model.left_out
+            rows = np.flatnonzero((arm == code) & (sample.weights > 0))
+            residuals[rows] = (slopes - model.fitted + left_out)[rows]
+        shared = residuals - from_matches(sample, self.cluster, residuals)
+        zeros = np.zeros((len(arm), *statistic.values.shape), order="F")
+        total = RowInfluence.direct(sample, statistic, zeros)
+        for code, model in models.items():
+            own, fitted = sample.shares * (arm == code), model.fitted - members @ model.fitted
+            gaps = by_chance * from_matches(sample, self.cluster, fitted)
+            gaps -= shared * statistic.contrasted
+            found = own[:, None] * (residuals + gaps) + members[:, None] * (fitted - gaps)
+            total.own[:, code] += found - np.outer(own, found.sum(axis=0))
+        return total
+
+
+def from_matches(sample: WeightedSample, cluster: Ints | None, values: Floats) -> Floats:
+    """Each row's values less the mean of its matches', scaled to have the variance of one unit.
+
+    What a set's units have in common cancels, as it does in the estimate. A sum over pairs or
+    clusters cancels it too, so there the values stay as they are.
+    """
+    sets, arms = sample.matched_sets, sample.arms
+    if sets is None or sets.kind == "pairs" or cluster is not None:
+        return values
+    (rows, labels), weights = sets.members, sample.study.sample_weight[:, None]
+    parts = np.hstack([weights, weights**2, weights * values])[rows]
+    cells = labels * len(arms) + arms.codes[rows]
+    in_other_arms = sum_by(labels, parts)[labels] - sum_by(cells, parts)[cells]
+    total, squares, sums = np.split(sum_by(rows, in_other_arms, len(values)), [1, 2], axis=1)
+    total[total == 0] = 1.0  # a row without matches
+    return np.asarray((values - sums / total) / np.sqrt(1 + squares / total**2))
+
+
+def _removed_by_the_score(sample: WeightedSample) -> float:
+    """The share of the chance imbalance in the design's means that a fitted score prevents.
+
+    A logistic fit makes its residuals orthogonal to every column. So the part of the arms' weights
+    that is in proportion to those residuals is exactly balanced. A score that leaves as much of
+    that correlation as the true one would gets no credit.
+    """
+    if (score := sample.scores.get("propensity")) is None or len(sample.arms) > 2:
+        return 0.0
+    treated, X = sample.arms.codes, sample.study.standardised.own
+    residuals = np.nan_to_num(sample.study.sample_weight * (treated - score))
+    signed, size = sample.shares * (2 * treated - 1), residuals @ residuals
+    if not size:
+        return 0.0
+    left = np.mean(np.square(residuals @ X)) / size
+    explained = float((signed @ residuals) ** 2 / (size * signed @ signed))
+    return min(explained, 1.0) * max(1 - float(left), 0.0)
