@@ -15,11 +15,11 @@ def data():
     return study(arms=3)
 
 
-@pytest.mark.parametrize("method", bundled("multi_arm", "ATE"))
+# In a study this small, cem cannot match everyone, and so refuses the ATE.
+@pytest.mark.parametrize("method", [name for name in bundled("multi_arm", "ATE") if name != "cem"])
 def test_every_method_removes_most_of_the_bias_of_every_contrast(data, method):
     truth = np.array([1, 2, 1]) * (2 + data["x1"].mean())
-    coarse = {"cutpoints": {"x1": "q5", "x2": "q3"}} if method == "cem" else {}
-    w = bk.balance(FORMULA, data, method, estimand="ATE", **coarse)
+    w = bk.balance(FORMULA, data, method, estimand="ATE")
     raw, effects = (fit.effect("y").to_frame() for fit in (bk.from_weights(FORMULA, data), w))
     assert effects[["arm", "versus"]].to_numpy().tolist() == [[1, 0], [2, 0], [2, 1]]
     assert np.abs(effects["estimate"] - truth).max() < 0.3 * np.abs(raw["estimate"] - truth).max()

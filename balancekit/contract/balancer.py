@@ -126,7 +126,8 @@ class Balancer(Protocol):
     """A frozen dataclass whose fields are its options.
 
     It may also declare `supports`, a tuple of `CAPABILITIES`, and `citation`, a reference for
-    the report's methods paragraph.
+    the report's methods paragraph. One that forms its pairs only after it has balanced each
+    column's mean declares `balances_means = True`, so that their standard error credits that.
     """
 
     @property

@@ -21,7 +21,7 @@ from balancekit.support.errors import BalanceError, PluginError
 from balancekit.support.messages import listing, unknown
 from balancekit.support.ranges import Range
 
-_DECLARATIONS = ("name", "estimands", "supports", "citation")
+_DECLARATIONS = ("name", "estimands", "supports", "citation", "balances_means")
 
 
 class Installed(NamedTuple):

@@ -73,6 +73,8 @@ class MatchedSets:
     kind: Kind
     members: Memberships
     arms: Arms
+    after_balancing: bool = False
+    """Whether the means were balanced before the sets were formed, leaving none to chance."""
 
     @classmethod
     def of(cls, members: Memberships, arms: Arms, weights: Floats, *, reused: bool) -> Self:

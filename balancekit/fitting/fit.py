@@ -173,7 +173,11 @@ class Fit:
         reused = any(part.solution.memberships is not None for part in self.parts)
         found = MatchedSets.of(merged, self.study.arms, self.stages[0].weights, reused=reused)
         kept = self.stages[-1].weights[merged.rows] > 0
-        return replace(found, members=Memberships(merged.rows[kept], merged.sets[kept]))
+        return replace(
+            found,
+            members=Memberships(merged.rows[kept], merged.sets[kept]),
+            after_balancing=getattr(self.procedure.balancer, "balances_means", False),
+        )
 
 
 def _overlap(part: Part) -> float:

@@ -47,6 +47,7 @@ class Cardinality:
     name = "cardinality"
     estimands = ("subset", "ATE", "ATT", "ATC")
     supports = ("multi_arm", "target", "margins")
+    balances_means = True
     citation = (
         "Zubizarreta, Paredes and Rosenbaum (2014), Matching for balance, pairing for "
         "heterogeneity in an observational study of the effectiveness of for-profit and "

@@ -60,6 +60,6 @@ def _shared_sets(asked: Ints, points: Ints, queries: int, size: int) -> tuple[In
     np.add.at(
         hashes, asked, np.random.default_rng(0).integers(2**64, size=size, dtype="u8")[points]
     )
-    matched, sets = np.unique(asked), np.full(queries, -1, dtype=np.intp)
+    matched, sets = np.flatnonzero(np.bincount(asked)), np.full(queries, -1, dtype=np.intp)
     _, first, sets[matched] = np.unique(hashes[matched], return_index=True, return_inverse=True)
     return sets, np.flatnonzero(np.isin(asked, matched[first]))

@@ -7,6 +7,9 @@ import numpy as np
 from balancekit.numerics import Floats, Ints
 from balancekit.numerics.compiled import compiled
 
+_DEEPEST = 64
+_FINITE = np.finfo(np.float64).max
+
 
 class Nodes(NamedTuple):
     """A complete binary tree: node 1 is the root, and node k has the children 2k and 2k + 1."""
@@ -27,48 +30,44 @@ class Nodes(NamedTuple):
 
 
 @compiled
-def _least_distance(query: Floats, low: Floats, high: Floats, widths: Floats) -> float:
-    """The squared distance to a box, or infinity if a caliper excludes all of it."""
-    size = len(query) - len(widths)
-    for j in range(len(widths)):
-        if max(low[size + j] - query[size + j], query[size + j] - high[size + j]) > widths[j]:
-            return np.inf
-    total = 0.0
-    for j in range(size):
-        gap = query[j] - min(max(query[j], low[j]), high[j])
-        total += gap * gap
-    return total
-
-
-@compiled
 def _search(tree: Nodes, query: Floats, wanted: int, found: Ints, distances: Floats) -> int:
     """Fill `found` with the points of the `wanted` nearest units and any ties, nearest first."""
-    points, widths, free = tree.points, tree.widths, tree.free
-    size, first_leaf = len(query) - len(widths), len(tree.leaf_starts) - 1
-    count, bound = 0, np.inf
-    pending = [(1, _least_distance(query, tree.low[1], tree.high[1], widths))]
-    while pending:
-        node, least = pending.pop()
-        if least > bound or least == np.inf or tree.free_below[node] == 0:
+    points, widths, low, high, leaf_starts, free, free_below, tolerance = tree
+    size, first_leaf = len(query) - len(widths), len(leaf_starts) - 1
+
+    def to_box(low: Floats, high: Floats, box: int, coordinates: int) -> float:
+        """The squared distance over the first coordinates, or infinity beyond a caliper."""
+        total = 0.0
+        for j in range(coordinates):
+            gap = query[j] - min(max(query[j], low[box, j]), high[box, j])
+            total += gap * gap
+        for j in range(size, len(query)):
+            if max(low[box, j] - query[j], query[j] - high[box, j]) > widths[j - size]:
+                total = np.inf
+        return total
+
+    count, bound, waiting = 0, _FINITE, 1
+    nodes, least = np.ones(_DEEPEST, np.intp), np.zeros(_DEEPEST)
+    while waiting:
+        waiting -= 1
+        node = nodes[waiting]
+        if least[waiting] > bound or free_below[node] == 0:
             continue
         if node < first_leaf:
-            one = _least_distance(query, tree.low[2 * node], tree.high[2 * node], widths)
-            other = _least_distance(query, tree.low[2 * node + 1], tree.high[2 * node + 1], widths)
+            one, other = to_box(low, high, 2 * node, size), to_box(low, high, 2 * node + 1, size)
             nearer = int(other < one)
-            pending.append((2 * node + 1 - nearer, max(one, other)))
-            pending.append((2 * node + nearer, min(one, other)))
+            nodes[waiting], least[waiting] = 2 * node + 1 - nearer, max(one, other)
+            nodes[waiting + 1], least[waiting + 1] = 2 * node + nearer, min(one, other)
+            waiting += 2
             continue
-        leaf = node - first_leaf
-        for point in range(tree.leaf_starts[leaf], tree.leaf_starts[leaf + 1]):
+        for point in range(leaf_starts[node - first_leaf], leaf_starts[node - first_leaf + 1]):
             if free[point] == 0:
                 continue
             squared = 0.0
             for j in range(size):
                 gap = points[point, j] - query[j]
                 squared += gap * gap
-            if squared > bound:
-                continue
-            if _least_distance(query, points[point], points[point], widths) == np.inf:
+            if squared > bound or to_box(points, points, point, 0) > 0:
                 continue
             place, distance = count, np.sqrt(squared)
             while place > 0 and distances[place - 1] > distance:
@@ -79,7 +78,7 @@ def _search(tree: Nodes, query: Floats, wanted: int, found: Ints, distances: Flo
             for place in range(count):
                 units += free[found[place]]
                 if units >= wanted:
-                    farthest = distances[place] + tree.tolerance
+                    farthest = distances[place] + tolerance
                     bound = farthest * farthest
                     while distances[count - 1] > farthest:
                         count -= 1

@@ -77,10 +77,12 @@ def test_the_standard_error_is_the_estimates_sd(method, options):
         t = rng.logistic(size=600) < 0.5 * a - 1
         y = a + 2 * b + t * (1 + a) + rng.normal(size=600)
         data = pd.DataFrame({"t": t, "a": a, "b": b, "y": y})
-        effect = bk.balance("t ~ a + b", data, method, **options).effect("y", se="matched")
-        found.append((effect.estimate, effect.se))
+        w = bk.balance("t ~ a + b", data.assign(g=np.arange(600) % 3), method, **options)
+        both = w.effect("y", se="matched"), w.effect("y", se="matched", subgroup="g")[0]
+        found.append([(effect.estimate, effect.se) for effect in both])
     estimates, errors = np.array(found).T
-    assert errors.mean() == pytest.approx(estimates.std(), rel=0.17)  # 3 Monte Carlo errors
+    # The margin is 3 Monte Carlo errors.
+    assert errors.mean(axis=1) == pytest.approx(estimates.std(axis=1), rel=0.17)
 
 
 def test_pairs_without_a_fitted_score_get_the_paired_standard_error():
@@ -178,3 +180,9 @@ def test_weights_that_ignore_their_subclasses_get_no_credit_for_them():
     assert w.effect("y").se == pytest.approx(plain.effect("y").se)
     with pytest.raises(bk.BalanceError, match="differ within their sets"):
         w.effect("y", se="matched")
+
+
+def test_pairs_that_were_formed_after_balancing_get_credit_for_it():
+    w = bk.balance("treat ~ . - y", bk.datasets.simulation_a(), "cardinality", pair=True)
+    assert w.effect("y").se_method == "linearized"
+    assert w.effect("y").se < 0.8 * w.effect("y", se="matched").se

@@ -50,7 +50,9 @@ class Estimator:
         return self._methods[name].estimates(sample, measures)
 
     def _default(self, sample: WeightedSample, width: int) -> str:
-        if not why_not_matched(sample):
+        if (sets := sample.matched_sets) and not why_not_matched(sample):
+            if sets.after_balancing and sets.kind == "pairs":
+                return Linearized.name
             return Matched.name
         if _too_few_units(sample, width):
             return Linearized.name

@@ -50,7 +50,8 @@ class Matched(InfluenceVariance):
             )
         arm, members, slopes = sample.arms.codes, sample.members, leveraged_slopes(statistic)
         models = fit_models(sample, statistic, self.cluster, range(len(sample.arms)), curves=False)
-        by_chance = np.sqrt(1 - _removed_by_the_score(sample))
+        # A score balances the whole sample, and not its subgroups.
+        by_chance = 1.0 if statistic.groups else np.sqrt(1 - _removed_by_the_score(sample))
         residuals = np.zeros(slopes.shape)
         for code, model in models.items():
             # The part of a fit that counts as chance imbalance cannot be overfitted.
