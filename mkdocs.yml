@@ -37,6 +37,7 @@ nav:
   - Methods:
       - methods/svm.md
       - methods/integer-svm.md
+      - methods/matching.md
       - methods/cardinality.md
       - methods/kernel-methods.md
       - methods/ipw.md

@@ -14,9 +14,8 @@ import warnings
 from functools import partial
 from pathlib import Path
 
-from common import NSW_FORMULA, RHC_FORMULA, nsw_cps, rhc, synthetic, timed
-
 import balancekit as bk
+from common import NSW_FORMULA, RHC_FORMULA, nsw_cps, rhc, synthetic, timed
 
 SIMULATED = "treat ~ . - y"
 STUDIES = {

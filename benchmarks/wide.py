@@ -27,6 +27,7 @@ CALLS = ["balance", "select", "table", "effect", "print", "report"]
 KERNELS = [{"kernel": kernel} for kernel in ("linear", "poly", "rbf")]
 MODELS = [{"model": model} for model in ("glm", "gbm", "elastic_net", "forest")]
 VARIANTS = {"svm": KERNELS, "kom": KERNELS, "ipw": MODELS}
+MATCHING = ("nearest", "optimal", "full", "cem")
 POINTS = {"cardinality": {"tol": 0.1}, "sbw": {"tol": 0.05}, "kom": {"ridge": 3.0}}
 
 
@@ -62,7 +63,8 @@ def all_jobs():
     jobs = {}
     for method, estimands in bk.methods().estimands.items():
         for options in VARIANTS.get(method, [{}]):
-            for estimand in estimands:
+            # Matching refuses a fixed population wherever it drops a unit.
+            for estimand in estimands[:1] if method in MATCHING else estimands:
                 name = " ".join([method, *options.values(), estimand])
                 jobs[name] = {"method": method, "estimand": estimand, **options}
     return jobs

@@ -132,6 +132,7 @@ def tutorial_quotes(steps):
         f"contains the experiment's {experiment:,.0f}.",
         f"effective sample size (ESS) of about {controls:.0f}.",
         f"statistic of {critical_ks:.1f},",
+        f"describes the {steps[-1].names['matched'].ess.iloc[1]:.0f} pairs,",
     ]
 
 

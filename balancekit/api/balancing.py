@@ -176,9 +176,13 @@ def _estimand(balancer: Balancer, asked: str | None, outside: bool) -> str:
         able = [m.name for m in installed() if m.balancer and estimand in m.balancer.estimands]
         raise BalanceError(
             f"Method {balancer.name!r} cannot target the estimand {estimand!r}, only "
-            f"{listing(balancer.estimands)}. Methods that can: {listing(sorted(able), _MOST_METHODS)}."
+            f"{listing(balancer.estimands)}. Methods that can: {_names(able)}."
         )
     return estimand
+
+
+def _names(methods: list[str]) -> str:
+    return listing(sorted(methods), _MOST_METHODS)
 
 
 def _check_support(balancer: Balancer, study: Study) -> None:
@@ -194,7 +198,7 @@ def _check_support(balancer: Balancer, study: Study) -> None:
             able = [m.name for m in installed() if capability in supports(m.balancer)]
             raise BalanceError(
                 f"Method {balancer.name!r} does not support {CAPABILITIES[capability]} "
-                f"({capability}). Methods that do: {listing(sorted(able), _MOST_METHODS)}."
+                f"({capability}). Methods that do: {_names(able)}."
             )
     if needs["multi_arm"] and (estimand == "ATC" or (estimand == "ATT" and arms.treated is None)):
         raise BalanceError(

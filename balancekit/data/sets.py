@@ -1,5 +1,6 @@
 """Matched sets: who was matched with whom, and what a valid matching is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
@@ -18,6 +19,17 @@ ROUNDING = 0.01
 
 def are_equal(weights: Floats) -> bool:
     return bool(weights.min() >= (1 - ROUNDING) * weights.max())
+
+
+def matched_arm(arm_rows: Sequence[Ints], ratios: Floats) -> int | None:
+    """The arm whose matched units keep their sampling weights, by preference the treated.
+
+    `ratios` are the weights over the sampling weights.
+    """
+    for code in reversed(range(len(arm_rows))):
+        if are_equal((own := ratios[arm_rows[code]])[own > 0]):
+            return code
+    return None
 
 
 class Memberships(NamedTuple):

@@ -40,7 +40,7 @@ def overlap(ax: Axes | None, sample: WeightedSample, score: str | None = None) -
 
 
 def matched(ax: Axes | None, sample: WeightedSample, score: Floats, title: str) -> Axes:
-    """For each arm, the scores of its matched units above a line and of the others below it."""
+    """For each arm, the scores of its matched units above a line, and the others' below it."""
     arm_rows = sample.arms.rows
     ax = canvas.axes(ax, height=max(1.0 + 1.5 * len(arm_rows), 3.4))
     seen, kept = ~np.isnan(score), sample.weights > 0
@@ -63,7 +63,7 @@ def matched(ax: Axes | None, sample: WeightedSample, score: Floats, title: str) 
     ax.set_ylim(1 - _BAND, floor)
     canvas.name_rows(ax, positions, names)
     tails = " (the end bars hold the tails)" if pooled else ""
-    return canvas.label(ax, title + tails, "Units, on one scale in each arm")
+    return canvas.label(ax, title + tails, "Units")
 
 
 def propensity_names(sample: WeightedSample) -> list[str]:

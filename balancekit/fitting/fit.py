@@ -8,7 +8,7 @@ import numpy as np
 
 from balancekit.data.population import Population
 from balancekit.data.sample import WeightedSample
-from balancekit.data.sets import MatchedSets, Memberships, are_equal
+from balancekit.data.sets import MatchedSets, Memberships, are_equal, matched_arm
 from balancekit.data.study import Study
 from balancekit.fitting.parts import Part
 from balancekit.fitting.procedure import Procedure
@@ -45,7 +45,7 @@ class Fit:
             weights=read_only(self.stages[-1].weights),
             population=self._population(),
             strata=tuple(part.stratum() for part in self.parts),
-            matched_sets=self._matched_sets(),
+            matched_sets=self._matched_sets,
             scores=self._scores(),
             provenance=provenance(self.procedure, self.parts, [s.changed for s in self.stages[1:]]),
             refit=partial(_weighted_sample, replace(self.procedure, progress=False)),
@@ -92,7 +92,7 @@ class Fit:
         study, parts = self.study, self.parts
         if len(parts) == 1:
             return np.ones(1)
-        if (focal := self._matched_arm) is not None:
+        if (focal := self._named_arm) is not None:
             matched = (study.arms.codes == focal) & (self.solved_weights() > 0)
             sizes = [study.sample_weight[own] @ matched[own] for own in (p.rows.own for p in parts)]
         elif study.target is None:
@@ -122,14 +122,7 @@ class Fit:
     def _population(self) -> Population:
         """Whom the final weights describe, which may not be the population that was asked for."""
         study, found = self.study, self.study.population
-        if (matched := self._matched_arm) is not None:
-            ratios = self._ratios(matched)
-            if not are_equal(ratios[ratios > 0]):
-                return found
-            if not (ratios.all() and found.estimand == "subset" and len(study.arms) == 2):
-                return replace(found, focal=matched)
-            found = Population("ATT" if matched else "ATC", matched)
-        if not found.fixed:
+        if not found.fixed and not (found := self._subset(found)).fixed:
             return found
         if found.focal is None:
             trims = zip(self.procedure.trims, self.stages[1:], strict=True)
@@ -138,13 +131,28 @@ class Fit:
             changed = not are_equal(self._ratios(found.focal))
         return Population("reweighted") if changed else found.after(study.restrictions)
 
+    def _subset(self, asked: Population) -> Population:
+        """A matched subset is one arm's matched units, and with all of them the ATT or ATC."""
+        study, named, sets = self.study, self._named_arm, self._matched_sets
+        if named is None:
+            if sets is None or sets.kind == "pairs":
+                return asked
+            ratios = self.stages[-1].weights / study.sample_weight
+            return replace(asked, focal=matched_arm(study.arms.rows, ratios))
+        ratios = self._ratios(named)
+        if not are_equal(ratios[ratios > 0]):
+            return asked
+        if ratios.all() and asked.estimand == "subset" and len(study.arms) == 2:
+            return Population("ATT" if named else "ATC", named)
+        return replace(asked, focal=named)
+
     def _ratios(self, arm: int) -> Floats:
         """An arm's final weights over its sampling weights."""
         rows = self.study.arms.rows[arm]
         return np.asarray(self.stages[-1].weights[rows] / self.study.sample_weight[rows])
 
     @cached_property
-    def _matched_arm(self) -> int | None:
+    def _named_arm(self) -> int | None:
         """The arm whose matched units are the population, if the method names one."""
         named = {part.solution.focal for part in self.parts if part.study.design.varying.any()}
         return named.pop() if len(named) == 1 and not self.study.population.fixed else None
@@ -158,6 +166,7 @@ class Fit:
                 merged.setdefault(name, np.full(rows, np.nan))[positions] = values
         return merged
 
+    @cached_property
     def _matched_sets(self) -> MatchedSets | None:
         """Those of all strata, less any unit that a trim has dropped."""
         rows, sets, count = [], [], 0

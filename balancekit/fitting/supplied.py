@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 
 from balancekit.contract.balancer import CAPABILITIES, ESTIMANDS, Solution
 from balancekit.contract.problem import Problem
-from balancekit.data.sets import Memberships, are_equal, weights_of_sets
+from balancekit.data.sets import Memberships, matched_arm, weights_of_sets
 from balancekit.data.study import Study
 from balancekit.support.arrays import Floats, Ints
 from balancekit.support.errors import BalanceError
 from balancekit.support.messages import listing, unknown
 
 _EVERYTHING = tuple(capability for capability in CAPABILITIES if capability != "outcome")
+_NO_SET = (-1, "-1", "", " ", ".", "NA")  # what other programs write for an unmatched unit
 _FROM_SETS = ("subset", "ATT", "ATC", "ATE")
 
 
@@ -74,18 +75,11 @@ class SuppliedWeights:
             notes=notes,
             pairs=pairs,
             memberships=self._memberships,
-            focal=_matched_arm(problem, weights) if matched else None,
+            focal=matched_arm(problem.arm_rows, weights / problem.sample_weight)
+            if matched
+            else None,
             no_bootstrap=reason,
         )
-
-
-def _matched_arm(problem: Problem, weights: Floats) -> int | None:
-    """The arm whose matched units keep their sampling weights, by preference the treated."""
-    for code, rows in reversed(list(enumerate(problem.arm_rows))):
-        ratios = weights[rows] / problem.sample_weight[rows]
-        if are_equal(ratios[ratios > 0]):
-            return code
-    return None
 
 
 def read_supplied(
@@ -98,6 +92,7 @@ def read_supplied(
     labels = _by_row(study, sets, "sets")
     reused = labels.dtype == object and any(map(pd.api.types.is_list_like, labels))
     labels = (labels.explode() if reused else labels).dropna()
+    labels = labels[~labels.isin(_NO_SET)]
     if values is not None:
         labels = labels[values[labels.index] > 0]
     if labels.empty:

@@ -1,9 +1,9 @@
-"""Draw the figure of the README and the tutorial: `python docs/images/draw.py`."""
+"""Draw the figures of the README and the tutorial: `python docs/images/draw.py`."""
 
 from pathlib import Path
 
 import pandas as pd
-from causaldata import cps_mixtape, nsw_mixtape
+from causaldata import cps_mixtape, nhefs, nsw_mixtape
 
 import balancekit as bk
 
@@ -13,3 +13,7 @@ w = bk.balance(
     "treat ~ age + educ + black + hisp + marr + nodegree + re74 + re75", data, estimand="ATT"
 )
 w.plot.love().figure.savefig(Path(__file__).with_name("love.png"), dpi=100)
+
+confounders = "sex + race + poly(age, 2) + education + smokeintensity + smokeyrs + exercise + wt71"
+matched = bk.balance(f"qsmk ~ {confounders}", nhefs.load_pandas().data, "nearest", exact="sex")
+matched.plot.matched().figure.savefig(Path(__file__).with_name("matched.png"), dpi=100)

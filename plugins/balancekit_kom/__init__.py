@@ -19,7 +19,8 @@ class KernelOptimalMatching:
         kernel: `"additive"`, `"linear"`, `"poly"`, `"rbf"`, `"distance"`, or a function from two
             matrices of rows to their kernel matrix. By default `"additive+rbf"`; or, if an outcome
             is given, the additive kernel with the outcome's cross-fitted predictions.
-        ridge: The penalty on uneven weights. By default tuned: on the outcome, if there is one.
+        ridge: The penalty on uneven weights. By default the kernel's own, or tuned: on the outcome,
+            if there is one and a kernel is named.
         gamma: For `"rbf"`, which it selects. By default 1 over the median squared distance.
         degree: For `"poly"`. By default 2.
         rank: The rank of the kernel's approximation. From the number of rows up, it is exact.

@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from balancekit.numerics import Ints
+from balancekit.numerics import Ints, require_memory
 from balancekit.numerics.rows import one_of_each, rank_within
 from balancekit_matching.line import greedy_pairs
 from balancekit_matching.matches import Matches
 from balancekit_matching.space import Space
 from balancekit_matching.tree import Tree
+
+_FLOATS_PER_MATCH = 16
 
 
 def without_replacement(space: Space, ratio: int) -> Matches:
@@ -26,7 +28,10 @@ def without_replacement(space: Space, ratio: int) -> Matches:
 
 def rounds_needed(space: Space, ratio: int) -> int:
     """No unit can have more matches than its stratum holds."""
-    return min(ratio, int(np.bincount(space.strata[~space.is_focal]).max()))
+    rounds = min(ratio, int(np.bincount(space.strata[~space.is_focal]).max()))
+    places = rounds * int(np.count_nonzero(space.is_focal))
+    require_memory(_FLOATS_PER_MATCH * places, f"Finding {places:,} matches", "Lower ratio=.")
+    return rounds
 
 
 def with_replacement(space: Space, ratio: int) -> Matches:

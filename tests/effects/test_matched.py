@@ -24,7 +24,7 @@ class Given:
     """Exact matching on `g`, with its subclasses in `pairs`, and then any change."""
 
     name = "given"
-    estimands = ("ATT",)
+    estimands = ("ATT", "subset")
 
     change: object = None
 
@@ -56,6 +56,8 @@ def test_the_variation_of_the_effect_counts_once_for_each_unit():
     data = simulated(0)
     found = bk.balance("t ~ x + g", data, "cem", cutpoints={"x": 1, "g": 0}).effect("y")
     assert found.se == pytest.approx(stratified_se(data), rel=0.05)
+    att, subset = (bk.balance("t ~ g", data, Given(), estimand=e) for e in Given.estimands)
+    assert subset.effect("y").se == pytest.approx(att.effect("y").se)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +149,8 @@ def test_sets_may_have_any_labels_and_give_their_own_weights():
     w = bk.balance("t ~ x + g", simulated(2), "nearest", ratio=2, caliper=0.001)
     frame = pd.read_csv(io.StringIO(w.to_frame().to_csv(index=False)))
     labelled = frame.pair.map("set {:.0f}".format, na_action="ignore")
-    for sets in ("pair", labelled, labelled.tolist(), frame.pair.to_numpy() * 1e12):
+    unmatched = frame.pair.fillna(-1), labelled.fillna("")
+    for sets in ("pair", labelled, labelled.tolist(), frame.pair.to_numpy() * 1e12, *unmatched):
         again = bk.from_weights("t ~ x + g", frame, sets=sets)
         np.testing.assert_allclose(again.weights, w.weights)
         assert again.estimand == "subset"

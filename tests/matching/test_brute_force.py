@@ -48,7 +48,7 @@ def case(seed, kind, most=9):
 def fit(data, method, options, distances, **more):
     """None if no pair is allowed, which must be refused."""
     if np.isinf(distances).all():
-        with pytest.raises(bk.BalanceError, match="No unit has a match. Loosen"):
+        with pytest.raises(bk.BalanceError, match=r"No unit has a match\. Loosen"):
             bk.balance("t ~ s + x", data, method, **options, **more)
         return None
     return bk.balance("t ~ s + x", data, method, **options, **more)

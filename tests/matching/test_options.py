@@ -294,3 +294,9 @@ def test_the_figure_counts_each_unit_once(study):
         ]
         areas = [np.abs(p.get_data().values - p.get_data().baseline).sum() for p in ax.patches]
         assert areas[3] / areas[2] == pytest.approx(counts[1, True] / counts[1, False])
+
+
+def test_a_ratio_that_cannot_fit_in_memory_is_refused():
+    data = pd.DataFrame({"t": np.arange(400_000) % 2, "x": np.arange(400_000.0)})
+    with pytest.raises(bk.BalanceError, match="Lower ratio="):
+        bk.balance("t ~ x", data, "nearest", distance="x", ratio=10**9)
