@@ -43,21 +43,16 @@ def stratified_se(data):
     return np.sqrt(noise + share @ (effects - share @ effects) ** 2 / data.t.sum())
 
 
-def test_subclasses_in_pairs_get_the_stratified_standard_error():
+@pytest.mark.parametrize("estimand", Given.estimands)
+@pytest.mark.parametrize("formula", ["t ~ x", "t ~ g"])
+@pytest.mark.parametrize("variation", [0, 10])
+def test_subclasses_in_pairs_get_the_stratified_standard_error(estimand, formula, variation):
     data = simulated(0)
-    data["y"] -= data.t * 4 * data.g / 6
-    found = bk.balance("t ~ x", data, Given()).effect("y")
+    data["y"] += data.t * (variation * np.cos(3 * data.g) - 4 * data.g / 6)
+    found = bk.balance(formula, data, Given(), estimand=estimand).effect("y")
     assert (found.se_method, found.df > 100) == ("matched", True)
-    assert found.se == pytest.approx(stratified_se(data), rel=0.03)
+    assert found.se == pytest.approx(stratified_se(data), rel=0.02)
     assert np.ptp(found.ci) == pytest.approx(2 * 1.96 * stratified_se(data), rel=0.08)
-
-
-def test_the_variation_of_the_effect_counts_once_for_each_unit():
-    data = simulated(0)
-    found = bk.balance("t ~ x + g", data, "cem", cutpoints={"x": 1, "g": 0}).effect("y")
-    assert found.se == pytest.approx(stratified_se(data), rel=0.05)
-    att, subset = (bk.balance("t ~ g", data, Given(), estimand=e) for e in Given.estimands)
-    assert subset.effect("y").se == pytest.approx(att.effect("y").se)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from balancekit.support.errors import BalanceError
 # Weights follow their sets if at most this share of an arm's weight would have to move to another
 # set, for all arms to have the same totals.
 _MISPLACED_WEIGHT = 0.1
+_LARGE_SET = 5  # units of every arm
 
 
 def why_not_matched(sample: WeightedSample) -> str | None:
@@ -58,19 +59,42 @@ class Matched(InfluenceVariance):
             left_out = (1 - by_chance) * (code != sample.population.focal) * model.left_out
             rows = np.flatnonzero((arm == code) & (sample.weights > 0))
             residuals[rows] = (slopes - model.fitted + left_out)[rows]
-        shared = residuals - from_matches(sample, self.cluster, residuals)
+        by_set = set_effects(sample, self.cluster, residuals, contrasted=statistic.contrasted)
         zeros = np.zeros((len(arm), *statistic.values.shape), order="F")
         total = RowInfluence.direct(sample, statistic, zeros)
         for code, model in models.items():
             own, fitted = sample.shares * (arm == code), model.fitted - members @ model.fitted
-            gaps = by_chance * from_matches(sample, self.cluster, fitted)
-            gaps -= shared * statistic.contrasted
+            gaps = by_chance * _from_matches(sample, self.cluster, fitted) - by_set[:, code]
             found = own[:, None] * (residuals + gaps) + members[:, None] * (fitted - gaps)
             total.own[:, code] += found - np.outer(own, found.sum(axis=0))
         return total
 
 
-def from_matches(sample: WeightedSample, cluster: Ints | None, values: Floats) -> Floats:
+def set_effects(
+    sample: WeightedSample, cluster: Ints | None, residuals: Floats, *, contrasted: bool = True
+) -> Floats:
+    """n × K × m: what each row's set adds to the residuals of each arm.
+
+    That varies over the population, and is no noise. A large set has a mean in each arm. In a small
+    one, only what a unit shares with its matches can be told from noise, and it cancels only where
+    the arms are `contrasted`.
+    """
+    sets, arms = sample.matched_sets, sample.arms
+    shared = (residuals - _from_matches(sample, cluster, residuals)) * contrasted
+    effects = np.repeat(shared[:, None], len(arms), axis=1)
+    if sets is None or sets.kind == "pairs" or cluster is not None:
+        return effects
+    members, (rows, labels) = sets.members, sets.members
+    overlapping = np.bincount(labels, np.bincount(rows)[rows] > 1) > 0
+    large = (members.totals(arms).min(axis=1) >= _LARGE_SET) & ~overlapping
+    rows, labels = rows[large[labels]], labels[large[labels]]
+    totals = members.totals(arms, sample.weights)[labels]
+    for j, column in enumerate(residuals.T if len(rows) else ()):
+        effects[rows, :, j] = members.totals(arms, sample.weights * column)[labels] / totals
+    return effects
+
+
+def _from_matches(sample: WeightedSample, cluster: Ints | None, values: Floats) -> Floats:
     """Each row's values less the mean of its matches', scaled to have the variance of one unit.
 
     What a set's units have in common cancels, as it does in the estimate. A sum over pairs or

@@ -3,7 +3,7 @@
 from balancekit.data.sample import WeightedSample
 from balancekit.effects.statistic import Measure, Statistic, by_arm
 from balancekit.effects.variances.interface import InfluenceVariance, RowInfluence
-from balancekit.effects.variances.matched import from_matches, why_not_matched
+from balancekit.effects.variances.matched import set_effects, why_not_matched
 
 
 class Robust(InfluenceVariance):
@@ -25,10 +25,8 @@ class CrossFitted(Robust):
     def influence(
         self, sample: WeightedSample, measure: Measure, statistic: Statistic
     ) -> RowInfluence:
-        total, residuals = super().influence(sample, measure, statistic), statistic.slopes
+        total = super().influence(sample, measure, statistic)
         if not why_not_matched(sample):
-            # What the units of a set share belongs to the population, and moves every arm alike.
-            shared = residuals - from_matches(sample, self.cluster, residuals)
-            total.own[:] += (sample.members[:, None] * shared)[:, None]
-            total.own[:] -= by_arm(sample.arms, sample.shares[:, None] * shared)
+            moved = sample.members[:, None, None] - by_arm(sample.arms, sample.shares[:, None])
+            total.own[:] += moved * set_effects(sample, self.cluster, statistic.slopes)
         return total
