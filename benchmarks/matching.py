@@ -3,7 +3,7 @@
     python benchmarks/matching.py [--rscript PATH] [--jobs NAME ...]
 
 R needs the packages MatchIt, optmatch and data.table. Each side is timed from a frame in memory
-to its matched object, as the best of a few runs where one takes under a few seconds.
+to its matched object, as the best of the runs that fit into 8 seconds, up to 50.
 """
 
 import argparse
@@ -48,7 +48,7 @@ JOBS = [
     ("1,000,000 × 6", "cem"),
     *(("1,000,000 × 20", call) for call in ("caliper", "replace", "subclass")),
 ]
-QUICK = 3.0
+SECONDS, MOST_REPEATS = 8.0, 50
 R_PROGRAM = """
 suppressMessages(library(MatchIt)); options(optmatch_max_problem_size = Inf)
 d <- as.data.frame(data.table::fread("{file}"))
@@ -57,8 +57,9 @@ once <- function() {{
   suppressWarnings(matchit({formula}, d, method = "{method}", {arguments}))
   as.numeric(Sys.time() - start, units = "secs")
 }}
-first <- once()
-cat(if (first < {quick}) min(replicate(5, once())) else first)
+best <- once()
+for (k in seq_len(min({seconds} %/% best, {most}))) best <- min(best, once())
+cat(best)
 """
 
 
@@ -68,7 +69,7 @@ def ours(study, call):
     fit = partial(bk.balance, formula, load(), method, progress=False, **options)
     with warnings.catch_warnings(action="ignore", category=bk.BalanceWarning):
         first, _ = timed(fit)
-        return timed(fit, 5 if first < QUICK else 1)[0]
+        return timed(fit, int(min(SECONDS // first + 1, MOST_REPEATS)))[0]
 
 
 def theirs(study, call, rscript, folder):
@@ -76,7 +77,12 @@ def theirs(study, call, rscript, folder):
     if not (file := Path(folder, f"{list(STUDIES).index(study)}.csv")).exists():
         load().to_csv(file, index=False)
     program = R_PROGRAM.format(
-        file=file.as_posix(), formula=formula, method=method, arguments=arguments, quick=QUICK
+        file=file.as_posix(),
+        formula=formula,
+        method=method,
+        arguments=arguments,
+        seconds=SECONDS,
+        most=MOST_REPEATS,
     )
     return float(subprocess.check_output([rscript, "-e", program], text=True))
 
