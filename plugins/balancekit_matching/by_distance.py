@@ -92,7 +92,10 @@ class _ByDistance:
         found, limits = self._match(space), self._limits(space, caliper)
         advice = "There are too few units in the other arm: try nearest with replace=True, or full."
         if limits:
-            advice = f"Loosen or leave out {limits}."
+            used_once = isinstance(self, Optimal | Nearest) and found.memberships is None
+            advice = (
+                f"Loosen or leave out {limits}" + ", or match with replacement" * used_once + "."
+            )
         if not found.weights.any():
             raise bk.BalanceError(f"No unit has a match. {advice}")
         problem.require_matched(found.weights, advice)

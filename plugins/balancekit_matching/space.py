@@ -108,7 +108,7 @@ class Space:
             further = np.zeros(len(rows))
             # Square roots keep different combinations of the variables from having one sum.
             for k, values in enumerate([position, self.strata, *(v for v, _ in self.calipers)]):
-                further += np.sqrt(np.unique(values[rows], return_inverse=True)[1] * np.e + k)
+                further += np.sqrt(np.unique(values[rows], return_inverse=True)[1] * np.pi + k)
             rows = self.problem.shuffled(rows, further)
             order[tied] = rows[np.argsort(position[rows], kind="stable")]
         return order[np.argsort(self.strata[order], kind="stable")] if self.strata.any() else order

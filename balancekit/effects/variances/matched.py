@@ -55,7 +55,7 @@ class Matched(InfluenceVariance):
         by_chance = 1.0 if statistic.groups else np.sqrt(1 - _removed_by_the_score(sample))
         residuals = np.zeros(slopes.shape)
         for code, model in models.items():
-            # The part of a fit that counts as chance imbalance cannot be overfitted.
+            # Overfitting understates the variance only as far as the fit is taken out of it.
             left_out = (1 - by_chance) * (code != sample.population.focal) * model.left_out
             rows = np.flatnonzero((arm == code) & (sample.weights > 0))
             residuals[rows] = (slopes - model.fitted + left_out)[rows]
