@@ -275,9 +275,7 @@ def test_the_bootstrap_is_refused_where_it_is_not_valid(study):
     with pytest.raises(bk.BalanceError, match="not valid for method 'nearest'"):
         bk.balance(FORMULA, study, "nearest").effect("y", se="bootstrap")
     w = bk.balance(FORMULA, study, "subclass")
-    assert w.effect("y", se="bootstrap", replicates=100).se == pytest.approx(
-        w.effect("y").se, rel=0.25
-    )
+    assert w.effect("y", se="bootstrap").se == pytest.approx(w.effect("y").se, rel=0.25)
 
 
 def test_the_figure_counts_each_unit_once(study):
