@@ -13,12 +13,12 @@ from balancekit.support.messages import counted
 
 Kind = Literal["pairs", "reused", "subclasses"]
 
-ROUNDING = 0.01
-"""Weights that differ by up to this share count as equal, since they may have been in a file."""
+# Weights that differ by up to this share count as equal, since they may have been in a file.
+_ROUNDING = 0.01
 
 
 def are_equal(weights: Floats) -> bool:
-    return bool(weights.min() >= (1 - ROUNDING) * weights.max())
+    return bool(weights.min() >= (1 - _ROUNDING) * weights.max())
 
 
 def matched_arm(arm_rows: Sequence[Ints], ratios: Floats) -> int | None:

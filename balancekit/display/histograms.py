@@ -44,8 +44,7 @@ def matched(ax: Axes | None, sample: WeightedSample, score: Floats, title: str) 
     arm_rows = sample.arms.rows
     ax = canvas.axes(ax, height=max(1.0 + 1.5 * len(arm_rows), 3.4))
     seen, kept = ~np.isnan(score), sample.weights > 0
-    edges, pooled = _edges(score[seen])
-    bins = np.searchsorted(edges[1:-1], score, side="right")
+    edges, bins, title = _binned(score, title)
     floor, positions, names = 0.0, [], []
     for rows, arm in zip(arm_rows, sample.arms.titles, strict=True):
         groups = {"matched": rows[kept[rows]], "unmatched": rows[~kept[rows]]}
@@ -62,8 +61,7 @@ def matched(ax: Axes | None, sample: WeightedSample, score: Floats, title: str) 
         floor += max(above.max() / unit, _LABEL_ROOM) + (_BAND - 1)
     ax.set_ylim(1 - _BAND, floor)
     canvas.name_rows(ax, positions, names)
-    tails = " (the end bars hold the tails)" if pooled else ""
-    return canvas.label(ax, title + tails, "Units")
+    return canvas.label(ax, title, "Units")
 
 
 def propensity_names(sample: WeightedSample) -> list[str]:
@@ -95,8 +93,7 @@ def numbers(ax: Axes | None, groups: Groups, values: Floats, title: str) -> Axes
     """Each arm's histogram, before weighting above and after it below. NaN is left out."""
     ax = canvas.axes(ax)
     seen = ~np.isnan(values)
-    edges, pooled = _edges(values[seen])
-    bins = np.searchsorted(edges[1:-1], values[seen], side="right")
+    edges, bins, title = _binned(values[seen], title)
     names, stages = groups.names, groups.shares
     heights = np.array(
         [[_tally(bins, share[seen], len(edges) - 1) for share in own] for own in stages.values()]
@@ -111,8 +108,7 @@ def numbers(ax: Axes | None, groups: Groups, values: Floats, title: str) -> Axes
     ax.set_ylim(0, 2 * _BAND - 0.1)
     canvas.name_rows(ax, [_BAND + 0.5, 0.5], list(stages))
     canvas.legend(ax, handles)
-    tails = " (the end bars hold the tails)" if pooled else ""
-    return canvas.label(ax, title + tails, "Share of the arm")
+    return canvas.label(ax, title, "Share of the arm")
 
 
 def _outline(group: int) -> dict[str, Any]:
@@ -123,6 +119,13 @@ def _outline(group: int) -> dict[str, Any]:
 
 def _tally(codes: Ints, share: Floats, size: int) -> Floats:
     return np.bincount(codes, share, size) / (share.sum() or 1.0)
+
+
+def _binned(values: Floats, title: str) -> tuple[Floats, Ints, str]:
+    """The bins' edges, each value's bin, and the axis's title. A NaN's bin has no meaning."""
+    edges, pooled = _edges(values[~np.isnan(values)])
+    tails = " (the end bars hold the tails)" if pooled else ""
+    return edges, np.searchsorted(edges[1:-1], values, side="right"), title + tails
 
 
 def _edges(values: Floats) -> tuple[Floats, bool]:

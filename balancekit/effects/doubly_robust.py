@@ -59,7 +59,8 @@ class DoublyRobust(Means):
         of_members = slice(n, None) if population.outside else slice(n)
         for code in arms:
             rows, predicted = sample.arms.rows[code], self._predictions[sample.study, code]
-            extrapolation = _Extrapolation(sample, rows, self.outcome.values, predicted)
+            y, moves = self.outcome.values, code != population.focal
+            extrapolation = _Extrapolation(sample, rows, y, predicted) if moves else None
             for j in range(values.shape[1]):
                 members = sample.members * (groups.of_members(population) == j if groups else 1)
                 if not members.any():
@@ -75,7 +76,7 @@ class DoublyRobust(Means):
                 slopes[own, j] -= (predicted[own] - reached) / total
                 if not self.conditional:
                     through_target[:, code, j] = members * (predicted[of_members] - goal)
-                if code != population.focal:
+                if extrapolation is not None:
                     values[code, j] -= (bias := reached - goal) * (np.ptp(predicted) > 0)
                     X = sample.study.standardised.X
                     ends = np.bincount(own, shares, n) @ X[:n], members @ X[of_members]

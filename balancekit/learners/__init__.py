@@ -12,7 +12,7 @@ from balancekit.learners.interface import (
     Task,
     grid,
 )
-from balancekit.learners.links import LinkName, score_residuals
+from balancekit.learners.links import LinkName
 from balancekit.learners.logistic import (
     Logistic,
     LogisticFit,
@@ -56,7 +56,6 @@ __all__ = [
     "minimise",
     "predict_outcome",
     "ridge_logistic",
-    "score_residuals",
     "weight_keyword",
     "with_reference",
 ]

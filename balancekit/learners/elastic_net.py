@@ -10,13 +10,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from balancekit.contract.problem import Problem
-from balancekit.learners.interface import LinearModel, ModelPath, Prediction, Task
+from balancekit.learners.interface import LinearModel, ModelPath, Prediction, Task, grid
 from balancekit.learners.logistic import Iterate, descend
 from balancekit.learners.propensity import log_probabilities, of_own_class
 from balancekit.numerics import Floats
 from balancekit.numerics.rows import weighted_gram
 from balancekit.support.linalg import row_space_axes
 
+_PENALTIES = (1e-5, 10.0)
+_LASSO_SHARE = 0.5
 _MOST_SWEEPS = 300
 _SETTLED = 1e-9  # a sweep that lowers the loss by less than this is the last
 
@@ -28,8 +30,9 @@ class ElasticNet:
 
     Args:
         problem: The problem whose columns it uses.
-        alpha: α, from 0 (ridge) to 1 (lasso).
+        alpha: α, from 0 (ridge) to 1 (lasso). By default 0.5.
         values: The values of λ. Each fit starts from the one before, so list the largest first.
+            By default they fall from 10 to 1e-5.
 
     Examples:
         >>> from balancekit.learners import ElasticNet, Task
@@ -41,7 +44,11 @@ class ElasticNet:
 
     parameter = "lam"
 
-    def __init__(self, problem: Problem, alpha: float, values: Sequence[float]) -> None:
+    def __init__(
+        self, problem: Problem, alpha: float | None = None, values: Sequence[float] | None = None
+    ) -> None:
+        alpha = _LASSO_SHARE if alpha is None else alpha
+        values = grid(*_PENALTIES)[::-1] if values is None else values
         # A ridge penalty is the same after a rotation, which keeps a wide design small.
         self._axes = row_space_axes(problem.X) if alpha == 0 else None
         X = problem.X if self._axes is None else problem.X @ self._axes

@@ -16,23 +16,6 @@ LinkName = Literal["logit", "probit"]
 """What the option `link` takes."""
 
 
-def score_residuals(labels: Ints, weights: Floats, p: Floats) -> Floats:
-    """For each class but the first, by rows: the weight times (the class's indicator − `p`).
-
-    Args:
-        labels: Each row's class.
-        weights: One for each row.
-        p: Classes by rows: the fitted probabilities.
-
-    Examples:
-        >>> from balancekit.learners import score_residuals
-        >>> score_residuals(np.array([0, 1]), np.array([1.0, 2.0]), np.full((2, 2), 0.5)).tolist()
-        [[-0.5, 1.0]]
-    """
-    residuals: Floats = weights * ((labels == np.arange(1, len(p))[:, None]) - p[1:])
-    return residuals
-
-
 class Logit:
     """An index is rows by the classes after the first, and `log_p` is classes by rows."""
 
@@ -48,7 +31,8 @@ class Logit:
 
     def residuals(self, labels: Ints, weights: Floats, index: Floats, log_p: Floats) -> Floats:
         """The derivative of the log likelihood in the transposed index."""
-        return score_residuals(labels, weights, np.exp(log_p))
+        is_own = labels == np.arange(1, len(log_p))[:, None]
+        return np.asarray(weights * (is_own - np.exp(log_p[1:])))
 
     def information(
         self, design: Floats, labels: Ints, weights: Floats, index: Floats, log_p: Floats

@@ -153,10 +153,10 @@ class IPW:
         if self._kind == "gbm":
             return Boosting(problem, self.trees, self.depth, self.learning_rate, self.annealing)
         if self._kind == "elastic_net":
-            low, high = map(float, self.bounds or (1e-5, 10.0))
-            values = grid(low, high)[::-1] if self.lam is None else [self.lam]
-            alpha = 0.5 if self.alpha is None else self.alpha
-            return ElasticNet(problem, alpha, values)
+            searched = (
+                grid(float(self.bounds[0]), float(self.bounds[1]))[::-1] if self.bounds else None
+            )
+            return ElasticNet(problem, self.alpha, searched if self.lam is None else [self.lam])
         if self._kind == "forest":
             return Forest(problem, self.trees, self.depth, self.bounds)
         if not self._takes_weights and (self._rounds > 1 or np.ptp(problem.sample_weight)):

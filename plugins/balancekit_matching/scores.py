@@ -15,7 +15,6 @@ from balancekit.learners import (
     LinkName,
     Logistic,
     Task,
-    grid,
     holdout,
     log_probabilities,
     minimise,
@@ -32,8 +31,6 @@ RESOLUTION = 2.0**-34
 """Fitted scores are rounded to this, so that rounding error cannot tell equal ones apart."""
 
 _HELD_OUT = 0.3
-_PENALTIES = (1e-5, 10.0)
-_LASSO_SHARE = 0.5
 _CERTAIN = 30.0  # the logit that stands for a probability of 1
 
 
@@ -104,7 +101,7 @@ def _learner(problem: bk.Problem, model: Any) -> Learner:
     if model == "gbm":
         return Boosting(problem)
     if model == "elastic_net":
-        return ElasticNet(problem, _LASSO_SHARE, grid(*_PENALTIES)[::-1])
+        return ElasticNet(problem)
     if model == "forest":
         return Forest(problem)
     if np.ptp(problem.sample_weight) and weight_keyword(model) is None:

@@ -8,6 +8,7 @@ differences. In other sets each unit is compared with its matches, after Abadie 
 import numpy as np
 
 from balancekit.data.sample import WeightedSample
+from balancekit.data.sets import Memberships
 from balancekit.effects.estimates import MATCHED
 from balancekit.effects.statistic import Measure, Statistic, sum_by
 from balancekit.effects.variances.interface import InfluenceVariance, RowInfluence
@@ -70,6 +71,12 @@ class Matched(InfluenceVariance):
         return total
 
 
+def _compared_by_unit(sample: WeightedSample, cluster: Ints | None) -> Memberships | None:
+    """The sets, unless the variance sums over pairs or clusters, which cancels what they share."""
+    sets = sample.matched_sets
+    return None if sets is None or sets.kind == "pairs" or cluster is not None else sets.members
+
+
 def set_effects(
     sample: WeightedSample, cluster: Ints | None, residuals: Floats, *, contrasted: bool = True
 ) -> Floats:
@@ -79,12 +86,11 @@ def set_effects(
     one, only what a unit shares with its matches can be told from noise, and it cancels only where
     the arms are `contrasted`.
     """
-    sets, arms = sample.matched_sets, sample.arms
+    arms, members = sample.arms, _compared_by_unit(sample, cluster)
+    if members is None:
+        return np.zeros((len(residuals), len(arms), residuals.shape[1]))
     shared = (residuals - _from_matches(sample, cluster, residuals)) * contrasted
-    effects = np.repeat(shared[:, None], len(arms), axis=1)
-    if sets is None or sets.kind == "pairs" or cluster is not None:
-        return effects
-    members, (rows, labels) = sets.members, sets.members
+    effects, (rows, labels) = np.repeat(shared[:, None], len(arms), axis=1), members
     overlapping = np.bincount(labels, np.bincount(rows)[rows] > 1) > 0
     large = (members.totals(arms).min(axis=1) >= _LARGE_SET) & ~overlapping
     rows, labels = rows[large[labels]], labels[large[labels]]
@@ -97,13 +103,11 @@ def set_effects(
 def _from_matches(sample: WeightedSample, cluster: Ints | None, values: Floats) -> Floats:
     """Each row's values less the mean of its matches', scaled to have the variance of one unit.
 
-    What a set's units have in common cancels, as it does in the estimate. A sum over pairs or
-    clusters cancels it too, so there the values stay as they are.
+    What a set's units have in common cancels, as it does in the estimate.
     """
-    sets, arms = sample.matched_sets, sample.arms
-    if sets is None or sets.kind == "pairs" or cluster is not None:
+    if (members := _compared_by_unit(sample, cluster)) is None:
         return values
-    (rows, labels), weights = sets.members, sample.study.sample_weight[:, None]
+    (rows, labels), arms, weights = members, sample.arms, sample.study.sample_weight[:, None]
     parts = np.hstack([weights, weights**2, weights * values])[rows]
     cells = labels * len(arms) + arms.codes[rows]
     in_other_arms = sum_by(labels, parts)[labels] - sum_by(cells, parts)[cells]
