@@ -36,6 +36,12 @@ _INTERVALS = {
     "binomial": "combine each arm's Clopper–Pearson limits at its effective sample size",
     "poisson": "combine each arm's exact Poisson limits at its effective number of events",
 }
+# By whether the standard error is that of matched sets.
+_BIAS_ALLOWANCES = {
+    False: "were widened to hold those that result from",
+    True: "use the critical value of Imbens and Manski (2004), and span both the estimate and the "
+    "one that results from",
+}
 
 
 def references(sample: WeightedSample) -> list[str]:
@@ -79,12 +85,14 @@ def methods_paragraph(
     for method in dict.fromkeys(e.ci_method for e in effects if e.ci_method in _INTERVALS):
         outcomes = ", ".join(dict.fromkeys(e.outcome for e in effects if e.ci_method == method))
         sentences.append(f"Intervals for {outcomes} {_INTERVALS[method]}.")
-    widened = (e.outcome for e in effects if e.se_method != "cross-fitted" and not pd.isna(e.bias))
-    if outcomes := ", ".join(dict.fromkeys(widened)):
-        sentences.append(
-            f"Intervals for {outcomes} were widened to hold those that result from correcting the "
-            "remaining imbalance with a cross-fitted outcome model."
-        )
+    allowing = [e for e in effects if e.se_method != "cross-fitted" and not pd.isna(e.bias)]
+    for matched, how in _BIAS_ALLOWANCES.items():
+        own = (e.outcome for e in allowing if (e.se_method == "matched") == matched)
+        if outcomes := ", ".join(dict.fromkeys(own)):
+            sentences.append(
+                f"Intervals for {outcomes} {how} correcting the remaining imbalance with a "
+                "cross-fitted outcome model."
+            )
     return " ".join(sentences)
 
 

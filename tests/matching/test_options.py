@@ -152,6 +152,8 @@ def test_a_match_is_saved_pickled_and_reported(study, method, options, tmp_path)
     if method == "nearest" and not options:
         page = w.report(tmp_path / "m.html", "y").read_text("utf-8")
         assert "were matched in" in page
+        assert "Imbens and Manski" in page
+        assert "widened to hold" not in page
         assert "matched and the unmatched" in page
 
 
