@@ -6,9 +6,18 @@ from balancekit.api.compare import Comparison, compare
 from balancekit.api.exporting import write_table
 from balancekit.api.stored import load, migrate
 from balancekit.api.weights import Weights
-from balancekit.contract.balancer import Fitted, Frontier, NewRows, Solution, hookimpl
+from balancekit.contract.balancer import (
+    BlockSolution,
+    Fitted,
+    Frontier,
+    NewRows,
+    Solution,
+    hookimpl,
+)
+from balancekit.contract.block_problem import BlockProblem
 from balancekit.contract.problem import Problem
 from balancekit.contract.registry import methods
+from balancekit.data.block import Block
 from balancekit.data.columns import Column, Covariate
 from balancekit.data.equations import Equations
 from balancekit.data.margins import Margins
@@ -22,6 +31,9 @@ from balancekit.support.sentences import Sentence
 __all__ = [
     "BalanceError",
     "BalanceWarning",
+    "Block",
+    "BlockProblem",
+    "BlockSolution",
     "Column",
     "Comparison",
     "Covariate",

@@ -9,6 +9,7 @@ from balancekit.contract.balancer import CAPABILITIES, ESTIMANDS, Balancer
 from balancekit.contract.registry import configure, installed, supports
 from balancekit.data.labels import Labels
 from balancekit.data.study import Study
+from balancekit.design.table import Source
 from balancekit.fitting.procedure import Procedure, method_of
 from balancekit.fitting.products import step_procedure
 from balancekit.fitting.selection import Choice
@@ -42,7 +43,7 @@ def read_procedure(
 
 def check_labels(labels: Labels, study: Study) -> None:
     """A codebook may name columns that the data lacks, so this only warns."""
-    columns = set(map(str, study.frame.columns))
+    columns = Source(study.frame, "data").names
     names = (key.partition("[")[0] for key in labels.given if key not in columns)
     if absent := [name for name in names if name.isidentifier() and name not in columns]:
         warn(f"labels= names {listing(dict.fromkeys(absent))}, which the data does not have.")

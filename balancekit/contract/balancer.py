@@ -1,7 +1,7 @@
 """The plugin contract: what a balancer declares and what it returns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Protocol
 
 import pluggy
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from balancekit.contract.problem import Problem
 from balancekit.contract.wording import kernel_name
+from balancekit.data.block import Block
 from balancekit.data.columns import Column
 from balancekit.data.equations import Equations
 from balancekit.support.arrays import Floats, Ints
@@ -28,6 +29,7 @@ CAPABILITIES = {
     "one_sample": "one sample without a treatment",
     "outcome": "tuning on the outcome",
     "dose": "a dose, which is a treatment with more than 10 distinct numbers",
+    "partitions": "a Dask frame",
 }
 """What a balancer may list in `supports`. It is never given a problem that needs any other."""
 
@@ -129,6 +131,37 @@ class Solution:
     """
 
 
+@dataclass(frozen=True, eq=False)
+class BlockSolution:
+    """What `solve_blocks` returns: a model that gives any block of rows its `Solution`.
+
+    Examples:
+        >>> unchanged = bk.BlockSolution(lambda block: bk.Solution(block.sample_weight))
+        >>> unchanged.on(problem.block).weights.shape
+        (500,)
+    """
+
+    weigh: Callable[[Block], Solution]
+    """It is sent to the workers. Its weights are on one scale in all blocks."""
+    _: KW_ONLY
+    info: Mapping[str, Any] = field(default_factory=dict)
+    """As in `Solution`."""
+    notes: Sequence[str] = ()
+    """As in `Solution`."""
+    concerns: Sequence[str] = ()
+    """As in `Solution`."""
+    parameters: int = 0
+    """The width of the design in each block's `equations`, if it has any."""
+
+    def on(self, block: Block) -> Solution:
+        """The solution for these rows, with `info`, `notes` and `concerns`.
+
+        Args:
+            block: Such as `problem.block`.
+        """
+        return replace(self.weigh(block), info=self.info, notes=self.notes, concerns=self.concerns)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fitted:
     """What a balancer's `describe` is told of one solution, and of the problem behind it.
@@ -199,6 +232,9 @@ class Balancer(Protocol):
 
     In a sequence it balances each treatment within the arms of the one before. One whose formula
     is a model of the treatment declares `models_propensity = True`, and gets all rows at once.
+
+    One that supports `"partitions"` has `solve_blocks`, from a `BlockProblem` to a `BlockSolution`.
+    If only some of its options allow that, its `on_partitions` says whether these do.
 
     With `describe(fitted)`, from a `Fitted` to a list of `Sentence`, it says in the report what it
     did under its options. That replaces `citation` and the first line of its docstring there.

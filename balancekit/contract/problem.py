@@ -2,23 +2,29 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NoReturn
 
 import numpy as np
-lazy from tqdm import tqdm
 
+from balancekit.contract.block_problem import LEAST_VARIANCE, BlockProblem
+from balancekit.data.basis import Basis, Scaling
+from balancekit.data.block import Block
 from balancekit.data.columns import Column, Covariate
 from balancekit.data.study import Study
 from balancekit.design import read_category, read_covariate
-from balancekit.support.arrays import Floats, Ints, read_only
+from balancekit.diagnostics.moments import effective_sizes
+from balancekit.support.arrays import Floats, Ints, arm_shares, read_only
+from balancekit.support.blocks import Blocks, OneBlock
 from balancekit.support.errors import BalanceError, UnmatchedError
 from balancekit.support.linalg import whitening
 from balancekit.support.messages import counted, listing
-from balancekit.support.progress import Show, progress_bar
+from balancekit.support.progress import Show
+
+_PILOT_ROWS, _PILOT_ROWS_PER_COLUMN = 16_000, 200  # of each arm
+_ROWS_TO_WHITEN = 20_000
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Problem(BlockProblem):
     """A balancing problem. It is read-only, and each view is computed on first use.
 
     balancekit constructs it and passes it to a balancer's `solve`.
@@ -36,11 +42,6 @@ class Problem:
     outcome: Floats | None = None
     """Only for a method that supports `"outcome"`, and only if the user named one. May hold NaN."""
     _show_progress: Show = False
-
-    @property
-    def estimand(self) -> str:
-        """`"ATE"`, `"ATT"`, `"ATC"`, `"ATO"`, `"subset"`, or `"target"` for an outside one."""
-        return self._study.population.estimand
 
     @property
     def X(self) -> Floats:
@@ -63,32 +64,88 @@ class Problem:
         return self._study.standardised.columns
 
     @property
-    def all_columns(self) -> tuple[Column, ...]:
-        """`columns`, and also those that are constant here, as some are within one stratum."""
-        return self._study.design.columns
+    def scaling(self) -> Scaling:
+        """`center` and `scale`, from which a `Basis` is made."""
+        return self._study.standardised.scaling
 
     @cached_property
     def full_rank(self) -> Floats:
         """Uncorrelated columns of SD 1 that span `X`: for methods that need a unique solution."""
-        return read_only(self.X @ _decorrelation(self.X, 1e-11))
+        return read_only(self.X @ _decorrelation(self.X, LEAST_VARIANCE))
 
     @cached_property
     def regressors(self) -> Floats:
         """A column of ones, and then well-conditioned columns that span `X`."""
-        regressors: Floats = self.X @ self.regressor_basis[1:]
-        regressors[:, 0] = 1.0
-        return read_only(regressors)
+        return read_only(np.asarray(self.regression.on(self.block.values)))
 
     @cached_property
     def regressor_basis(self) -> Floats:
         """This times coefficients of `regressors` gives an intercept and the slopes of `X`."""
+        return read_only(self.regression.on_columns(np.eye(self.regression.width)))
+
+    def _decorrelation(self) -> Floats:
         # A subsample of the rows gives good enough conditioning, if it has full rank.
-        axes = _decorrelation(self.X[:: 1 + len(self.X) // 50_000], 1e-3)
+        part, dense = self._study.standardised.part, ~self.scaling.is_level
+        axes = _decorrelation(
+            part(slice(None, None, 1 + self.rows // _ROWS_TO_WHITEN), dense), 1e-3
+        )
         if axes.shape[1] < len(axes):
-            axes = _decorrelation(self.X, 1e-11)
-        basis = np.zeros((len(axes) + 1, axes.shape[1] + 1))
-        basis[0, 0], basis[1:, 1:] = 1.0, axes
-        return read_only(basis)
+            axes = _decorrelation(part(slice(None), dense), LEAST_VARIANCE)
+        return axes
+
+    @cached_property
+    def block(self) -> Block:
+        """All of the rows."""
+        return Block(self._study.standardised.values, self.arm, self.sample_weight, self.target)
+
+    @property
+    def blocks(self) -> Blocks[Block]:
+        """`block`, to sum over."""
+        return OneBlock(self.block)
+
+    @cached_property
+    def pilot(self) -> Blocks[Block] | None:
+        """Of many rows, a subsample that stands for them all, on which a solver finds its start."""
+        size = max(_PILOT_ROWS, _PILOT_ROWS_PER_COLUMN * len(self.columns))
+        groups = [*self.arm_rows, np.arange(len(self._study.rows), self.rows)]
+        rows = np.concatenate([own[:: max(len(own) // size, 1)] for own in groups])
+        if 3 * len(rows) > self.rows:
+            return None
+        outside = self._study.population.outside
+        totals = np.append(self.arm_sizes, [self.target_size] if outside else [])
+        return OneBlock(self.block.standing_for(rows, totals))
+
+    @property
+    def rows(self) -> int:
+        """The number of rows, with those of an outside target."""
+        return len(self.arm)
+
+    @cached_property
+    def arm_sizes(self) -> Floats:
+        """Each arm's total sampling weight."""
+        return read_only(np.bincount(self._study.arms.codes, self._study.sample_weight) + 0.0)
+
+    @property
+    def effective_sizes(self) -> Floats:
+        """Each arm's effective sample size under the sampling weights."""
+        return effective_sizes(self.arm_rows, self.sample_weight)
+
+    def arm_means(self, basis: Basis) -> Floats:
+        """Arms by a basis's columns: their means under the sampling weights.
+
+        Args:
+            basis: Such as `regression`.
+        """
+        return arm_shares(self.arm_rows, self.sample_weight) @ basis.on(self.block.values)
+
+    def target_means(self, basis: Basis) -> Floats:
+        """The means of a basis's columns in the target, for an estimand that has one.
+
+        Args:
+            basis: Such as `regression`.
+        """
+        assert self.target is not None
+        return self.target @ basis.on(self.block.values)
 
     @property
     def smd_scale(self) -> Floats:
@@ -100,11 +157,6 @@ class Problem:
         """The variables behind the design, on which heterogeneity is measured."""
         self._require_rows("the variables themselves")
         return self._study.design.stacked().covariates
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        """The names of `covariates`. Unlike those, they need no rows of an outside target."""
-        return tuple(covariate.name for covariate in self._study.design.covariates)
 
     @property
     def arm(self) -> Ints:
@@ -122,24 +174,9 @@ class Problem:
         return None if study.arms.dose is None else study.standardised.dose[0]
 
     @property
-    def arm_labels(self) -> tuple[object, ...]:
-        """The treatment's own values, by arm code, for messages."""
-        return self._study.arms.labels
-
-    @property
     def arm_rows(self) -> tuple[Ints, ...]:
         """The positions of each arm's rows."""
         return self._study.arms.rows
-
-    @property
-    def focal(self) -> int | None:
-        """The arm that is itself the target, under the ATT or ATC."""
-        return self._study.population.focal
-
-    @property
-    def moving_arms(self) -> list[int]:
-        """The arms to be reweighted: all but the focal one."""
-        return self._study.population.moving_arms(self._study.arms)
 
     @property
     def sample_weight(self) -> Floats:
@@ -153,11 +190,6 @@ class Problem:
         if study.target is None or study.population.outside is None:
             return study.target
         return read_only(np.append(np.zeros(len(study.rows)), study.target))
-
-    @property
-    def target_is_means(self) -> bool:
-        """Whether the outside target is published figures. Its rows then give only `target @ X`."""
-        return self._study.population.is_means
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -235,15 +267,6 @@ class Problem:
                 f'{"; ".join(by_arm)}. {advice} Or pass estimand="subset", for the effect among '
                 "the treated that have a match."
             )
-
-    def progress(self, label: str, total: float | None = None) -> "tqdm[NoReturn]":
-        """A progress bar: `with problem.progress("Solving", 50) as bar: bar.update()`.
-
-        Args:
-            label: The text beside the bar.
-            total: The number of steps, if it is known.
-        """
-        return progress_bar(self._show_progress, label, total)
 
     def _require_rows(self, what: str) -> None:
         if self._study.population.margins is not None:

@@ -1,12 +1,15 @@
 """Variables and design matrices over a study's rows."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from balancekit.data.moments import Moments
+from balancekit.support import coded
 from balancekit.support.arrays import Bools, Floats, Ints
+from balancekit.support.coded import Matrix
 
 MISSING_LEVEL = "<missing>"
 """The level of a category's missing values. It comes last."""
@@ -103,17 +106,16 @@ def _linear_span(covariate: Covariate) -> Floats:
     return np.asarray((values[:, None] - values.mean()) / (values.std() or 1.0))
 
 
-def _varies(values: Floats) -> bool:
-    # Differences of a few units in the last place are rounding, not variation.
-    low, high = values.min(), values.max()
-    return bool(high - low > 1e-14 * max(abs(low), abs(high)))
+def varies(low: Floats, high: Floats) -> Bools:
+    """Differences of a few units in the last place are rounding, not variation."""
+    return np.asarray(high - low > 1e-14 * np.maximum(abs(low), abs(high)))
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
     """The right-hand side of a formula, in the data's own units."""
 
-    values: Floats
+    matrix: Matrix
     """Rows by columns, finite, column-major, without an intercept. Constant columns stay."""
     columns: tuple[Column, ...]
     covariates: tuple[Covariate, ...] = ()
@@ -123,12 +125,22 @@ class Design:
     """The same columns on the rows of an outside target."""
 
     @cached_property
+    def values(self) -> Floats:
+        """`matrix` as an array, for work that cannot keep many levels sparse."""
+        return np.asarray(self.matrix)
+
+    @cached_property
+    def continuous(self) -> Bools:
+        return np.array([column.kind == "continuous" for column in self.columns], dtype=bool)
+
+    @cached_property
     def varying(self) -> Bools:
         """Which columns are not constant, over the study and its target together."""
-        found = np.array([_varies(x[:100]) or _varies(x) for x in self.values.T], dtype=bool)
-        if self.outside is not None:
-            for j in np.flatnonzero(~found):
-                found[j] = _varies(np.append(self.values[:1, j], self.outside.values[:, j]))
+        found = varies(*coded.extremes(self.matrix[:100]))  # the first rows usually show it
+        if not found.all():
+            sides = filter(None, [self, self.outside])
+            ends = (coded.extremes(coded.some_columns(own.matrix, ~found)) for own in sides)
+            found[~found] = varies(*reduce(coded.wider, ends))
         return found
 
     def nonlinear(self) -> Bools:
@@ -146,23 +158,12 @@ class Design:
 
     def variances(self, shares: Floats) -> Floats:
         """Each column's variance under each row of `shares`: p(1 − p) for a binary one."""
-        means, spread = shares @ self.values, np.empty((len(shares), len(self.columns)))
-        squares = np.empty(shares.shape[1])
-        for j, column in enumerate(self.values.T):
-            for k, share in enumerate(shares):
-                np.square(np.subtract(column, means[k, j], out=squares), out=squares)
-                spread[k, j] = share @ squares
-        # A constant leaves only the rounding error of its mean.
-        spread[spread <= np.square(1e-12 * means)] = 0.0
-        continuous = np.array([column.kind == "continuous" for column in self.columns], bool)
-        unbiased = 1 - np.einsum("ki,ki->k", shares, shares)
-        spread[:, continuous] /= np.maximum(unbiased, 1e-300)[:, None]
-        return spread
+        return Moments.of(self.matrix, shares).variances(self.continuous)
 
     def take(self, rows: Rows) -> Self:
         return replace(
             self,
-            values=self.values.T.take(rows.own, axis=1).T,
+            matrix=coded.some_rows(self.matrix, rows.own),
             covariates=tuple(covariate.take(rows.own) for covariate in self.covariates),
             outside=self.outside and self.outside.take(Rows(rows.outside)),
         )
@@ -174,19 +175,19 @@ class Design:
         covariates = tuple(
             map(stack_covariates, self.covariates, self.outside.covariates, strict=True)
         )
-        return replace(self, values=self.stacked_values(), covariates=covariates, outside=None)
+        return replace(self, matrix=self.stacked_matrix(), covariates=covariates, outside=None)
 
-    def stacked_values(self) -> Floats:
-        """`stacked().values`, without the cost of stacking the covariates."""
+    def stacked_matrix(self) -> Matrix:
+        """`stacked().matrix`, without the cost of stacking the covariates."""
         if self.outside is None:
-            return self.values
-        return np.hstack([self.values.T, self.outside.values.T]).T
+            return self.matrix
+        return coded.stacked(self.matrix, self.outside.matrix)
 
     def unstacked(self, own: int) -> Self:
         """The reverse of `stacked`, for a study of `own` rows."""
-        if own == len(self.values):
+        if own == len(self.matrix):
             return self
-        positions = np.arange(len(self.values))
+        positions = np.arange(len(self.matrix))
         return replace(self.take(Rows(positions[:own])), outside=self.take(Rows(positions[own:])))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from balancekit.data.basis import Regressors
 from balancekit.support.arrays import Floats
 
 
@@ -15,7 +16,7 @@ class Equations:
     on row i of `index` alone. Both include the sampling weights.
 
     Attributes:
-        design: n × q, of full rank, with its own intercept.
+        design: n × q, of full rank, with its own intercept: an array, or a result of `Basis.on`.
         coefficients: q × m: one column for each linear index.
         residuals: A function from the n × m index to n × m residuals.
         weights: A function from the n × m index to n weights.
@@ -40,7 +41,7 @@ class Equations:
         True
     """
 
-    design: Floats
+    design: Regressors
     coefficients: Floats
     residuals: Callable[[Floats], Floats]
     weights: Callable[[Floats], Floats]

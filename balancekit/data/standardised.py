@@ -7,9 +7,12 @@ import numpy as np
 import pandas as pd
 
 from balancekit.data.arms import Arms
+from balancekit.data.basis import Scaling
 from balancekit.data.columns import Column, Design
+from balancekit.data.moments import Moments
 from balancekit.data.population import OutsideTarget
-from balancekit.support.arrays import Floats, Ints, read_only, row_blocks
+from balancekit.support import coded
+from balancekit.support.arrays import Bools, Floats, Ints, read_only
 from balancekit.support.linalg import row_keys
 
 NO_ARM = -1
@@ -29,17 +32,48 @@ class Standardised:
     def columns(self) -> tuple[Column, ...]:
         return tuple(self._design.columns[j] for j in np.flatnonzero(self._design.varying))
 
-    @property
+    @cached_property
+    def values(self) -> coded.Matrix:
+        """The same rows and columns as `X`, in the data's own units."""
+        return coded.some_columns(self._design.stacked_matrix(), self._design.varying)
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        moments = Moments.of(self.values, self.sample_weight[None])
+        scale = np.sqrt(moments.spread[0] / moments.totals)
+        return Scaling(
+            read_only(moments.means[0]), read_only(scale), coded.level_columns(self.values)
+        )
+
+    @cached_property
     def X(self) -> Floats:
-        return self._moments[0]
+        """A copy of the design, with a column for every level. `sums` and `part` need none."""
+        return read_only(self.scaling.apply(self.values))
 
     @property
     def center(self) -> Floats:
-        return self._moments[1]
+        return self.scaling.center
 
     @property
     def scale(self) -> Floats:
-        return self._moments[2]
+        return self.scaling.scale
+
+    @property
+    def continuous(self) -> Bools:
+        return np.asarray(self._design.continuous[self._design.varying])
+
+    def sums(self, weights: Floats, *, outside: bool = False) -> Floats:
+        """`weights @ own`, or with `outside`, `weights @ outside`."""
+        own = len(self._sample_weight)
+        return self.scaling.sums(self.values[own:] if outside else self.values[:own], weights)
+
+    def part(self, rows: Ints | slice, columns: Bools) -> Floats:
+        """Some rows and columns of `X`, column-major."""
+        values = (
+            self.values[rows] if isinstance(rows, slice) else coded.some_rows(self.values, rows)
+        )
+        values = np.asarray(coded.some_columns(values, columns))
+        return np.asarray((values - self.center[columns]) / self.scale[columns])
 
     @property
     def own(self) -> Floats:
@@ -72,9 +106,9 @@ class Standardised:
         scale = float(np.sqrt(share @ np.square(centred))) or 1.0
         return read_only(centred / scale), center, scale
 
-    def apply(self, values: Floats) -> Floats:
+    def apply(self, values: coded.Matrix) -> Floats:
         """Other rows of the design, on the scale of `X`."""
-        return np.ascontiguousarray((values[:, self._design.varying] - self.center) / self.scale)
+        return self.scaling.apply(coded.some_columns(values, self._design.varying))
 
     def order(self, seed: int, rows: Ints | None = None, further: Floats | float = 0.0) -> Ints:
         """A seeded shuffle of the rows that depends on their values, not on their input order.
@@ -94,20 +128,10 @@ class Standardised:
     @cached_property
     def duplicates(self) -> Ints:
         """Codes 0, 1, 2, … that are equal for the rows of one arm that have the same design."""
-        rows = pd.DataFrame(self._design.stacked_values() + 0.0, copy=False)  # -0.0 becomes 0.0
+        matrix = self._design.stacked_matrix()
+        rows = pd.DataFrame(coded.dense_part(matrix) + 0.0, copy=False)  # -0.0 becomes 0.0
+        if isinstance(matrix, coded.Coded):
+            rows["levels"] = matrix.levels @ np.random.default_rng(0).random(matrix.levels.shape[1])
         rows["arm"] = self.arm if self._arms.dose is None else self._arms.dose + 0.0
         hashes = pd.util.hash_pandas_object(rows, index=False)
         return read_only(pd.factorize(hashes.to_numpy())[0])
-
-    @cached_property
-    def _moments(self) -> tuple[Floats, Floats, Floats]:
-        values, varying = self._design.stacked_values(), self._design.varying
-        if not varying.all():
-            values = values[:, np.flatnonzero(varying)]
-        share = self.sample_weight / self.sample_weight.sum()
-        center, blocks = share @ values, row_blocks(values)
-        scale = np.sqrt(sum(share[rows] @ np.square(values[rows] - center) for rows in blocks))
-        X = np.empty(values.shape)
-        for rows in blocks:
-            X[rows] = (values[rows] - center) / scale
-        return read_only(X), read_only(center), read_only(np.asarray(scale))

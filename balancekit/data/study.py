@@ -103,7 +103,7 @@ class Study:
         """A fixed population's mean of each column. It is NaN where published means give none."""
         if self.target is None:
             return None
-        means: Floats = self.target @ (design.outside or design).values
+        means: Floats = self.target @ (design.outside or design).matrix
         if self.population.is_means and self.population.margins is None:
             means[design.nonlinear()] = np.nan
         return means
@@ -120,12 +120,12 @@ class Study:
         """
         focal = self.population.focal
         rows = self.arms.rows if focal is None else [self.arms.rows[focal]]
-        pooled: Floats = design.variances(arm_shares(rows, self.sample_weight)).mean(axis=0)
-        if not pooled.all():
+
+        def whole() -> Floats:
             weights = self.standardised.sample_weight
-            whole = design.stacked().variances(weights[None, :] / weights.sum())[0]
-            pooled = np.where(pooled > 0, pooled, np.where(whole > 0, whole, 1.0))
-        return np.sqrt(pooled)
+            return design.stacked().variances(weights[None, :] / weights.sum())
+
+        return standardising_sds(design.variances(arm_shares(rows, self.sample_weight)), whole)
 
     @cached_property
     def smd_scale(self) -> Floats:
@@ -168,3 +168,12 @@ class Study:
         spread = np.full(len(self.frame), left_out)
         spread[self.rows] = values
         return spread
+
+
+def standardising_sds(by_arm: Floats, whole: Callable[[], Floats]) -> Floats:
+    """`Study.sds_of`, from the variances in the arms that count, and in the whole sample."""
+    pooled: Floats = by_arm.mean(axis=0)
+    if not pooled.all():
+        spread = whole()[0]
+        pooled = np.where(pooled > 0, pooled, np.where(spread > 0, spread, 1.0))
+    return np.sqrt(pooled)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 lazy from scipy.interpolate import BSpline
 
+from balancekit.design.observed import Seen, total
 from balancekit.design.operators import numbers
 from balancekit.design.state import TermState
 from balancekit.support.arrays import Floats
@@ -14,11 +15,12 @@ from balancekit.support.memory import require_memory
 
 
 def scale(state: TermState, x: Any, center: Any = True, scale: Any = True) -> Floats:
-    def moments(seen: Floats) -> tuple[float, float]:
-        shift, spread = seen.mean() if center is True else float(center), scale
+    def moments(seen: Seen) -> tuple[float, float]:
+        shift, spread = seen.mean if center is True else float(center), scale
         if scale is True:
-            spread = np.sqrt(np.square(seen - shift).sum() / max(len(seen) - 1, 1))
-            spread = spread if np.ptp(seen) or center is not True else 1.0
+            squares = seen.squares + seen.count * (seen.mean - shift) ** 2
+            spread = np.sqrt(squares / max(seen.count - 1, 1))
+            spread = spread if np.ptp(seen.ends) or center is not True else 1.0
         return float(shift), float(spread) or 1.0
 
     shift, spread = state.statistic(x, moments)
@@ -33,19 +35,19 @@ def poly(state: TermState, x: Any, degree: Any = 1, *, raw: bool = False) -> Flo
     if raw:
         return np.vander(x, degree + 1, increasing=True)[:, 1:].astype(np.float64)
 
-    def moments(seen: Floats) -> tuple[float, float]:
+    def moments(seen: Seen) -> tuple[float, float]:
         _require_distinct(seen, degree + 1)
-        return float(seen.mean()), float(seen.std())
+        return seen.mean, float(np.sqrt(seen.squares / seen.count))
 
     # Standardising does not change the basis, and avoids a loss of precision.
     mean, spread = state.statistic(x, moments)
     x, basis = (x - mean) / spread, np.empty((len(x), degree), order="F")
     before, current = np.zeros(len(x)), np.where(np.isnan(x), np.nan, 1.0)
-    last_norm, norm = 1.0, state.statistic(current, np.sum)
+    last_norm, norm = 1.0, state.statistic(current, total)
     for column in basis.T:
-        middle = state.statistic(x * current**2, np.sum) / norm
+        middle = state.statistic(x * current**2, total) / norm
         before, current = current, (x - middle) * current - norm / last_norm * before
-        last_norm, norm = norm, state.statistic(current**2, np.sum)
+        last_norm, norm = norm, state.statistic(current**2, total)
         column[:] = current / np.sqrt(norm)
     return basis
 
@@ -89,18 +91,18 @@ def _spline(
     state: TermState, x: Floats, df: Any, knots: Any, boundary: Any, degree: int, least_df: int
 ) -> Any:
     """Every B-spline on the knots, as one function with a column for each."""
-    padded = state.statistic(x, partial(_knots, df, knots, boundary, degree, least_df))
+    padded = state.statistic(x, partial(_knots, df, knots, boundary, degree, least_df, len(x)))
     return BSpline(padded, np.eye(len(padded) - degree - 1), degree)
 
 
-def _knots(df: Any, knots: Any, boundary: Any, degree: int, least_df: int, seen: Floats) -> Floats:
+def _knots(
+    df: Any, knots: Any, boundary: Any, degree: int, least_df: int, rows: int, seen: Seen
+) -> Floats:
     _require_distinct(seen, 2)
-    low, high = (seen.min(), seen.max()) if boundary is None else np.sort(numbers(boundary))
+    low, high = seen.ends if boundary is None else np.sort(numbers(boundary))
     if knots is None:
-        count = 0 if df is None else _count("df", df, least_df, len(seen)) - least_df
-        inner = np.quantile(
-            seen[(low <= seen) & (seen <= high)], np.arange(1, count + 1) / (count + 1)
-        )
+        count = 0 if df is None else _count("df", df, least_df, rows) - least_df
+        inner = seen.sketch.between(low, high).quantile(np.arange(1, count + 1) / (count + 1))
         # Heavy ties put quantiles on the boundary. They move an eighth of the way to the next knot.
         inner[inner == low] += (inner[inner > low].min(initial=high) - low) / 8
         inner[inner == high] -= (high - inner[inner < high].max(initial=low)) / 8
@@ -122,8 +124,8 @@ def _count(name: str, value: Any, least: int, rows: int) -> int:
     return int(value)
 
 
-def _require_distinct(seen: Floats, least: int) -> None:
-    if len(np.unique(seen[:1000])) < least and (found := len(np.unique(seen))) < least:
+def _require_distinct(seen: Seen, least: int) -> None:
+    if (found := len(seen.sketch.values)) < least:
         raise BalanceError(
             f"It needs {least} distinct values, and there are {found}. Use the column as it is."
         )

@@ -79,19 +79,20 @@ class Scope:
     ) -> Self:
         return cls(table, Learned(table.coding, caller), target, for_new_rows)
 
-    def evaluate(self, expression: Expression) -> Variable:
+    def evaluate(self, expression: Expression, state: TermState | None = None) -> Variable:
         """One value for each row, or a basis of several. It is finite where it is not missing."""
         self.check_names(expression)
         if expression.column is not None:
             return _finite(expression.text, self.lookup(expression.column), None)
-        state = TermState(None if self.table.fitted else self.learned.states[expression])
-        self.learned.states[expression], walk = state.learned, _Walk(self, state)
+        if state is None:
+            state = TermState(None if self.table.fitted else self.learned.states[expression])
+            self.learned.states[expression] = state.learned
+        walk = _Walk(self, state)
         try:
             with np.errstate(all="ignore"):
                 value = walk.value(expression.tree)
         except Exception as error:
-            cause = error if isinstance(error, BalanceError) else f"{type(error).__name__}: {error}"
-            raise BalanceError(f"Cannot compute the term {expression.text!r}. {cause}") from error
+            raise cannot_compute(expression, error) from error
         shape = value.codes.shape if isinstance(value, Category) else getattr(value, "shape", ())
         if shape[:1] != self.table.rows.shape or len(shape) > 2:
             raise BalanceError(f"The term {expression.text!r} does not give a value for each row.")
@@ -180,10 +181,12 @@ class _Walk:
 
     def _call_ours(self, name: str, node: ast.Call) -> Any:
         function, positional = _BUILT_IN[name], node.args
+        column, unread = None, False
         if name in STATEFUL_FUNCTIONS:
             function = partial(function, self.state)
         if name in CATEGORY_MAKERS and positional and (column := self._column(positional[0])):
             category = self.scope.table.category(column)
+            unread = column not in self.scope.read
             self.scope.read.setdefault(column, category)
             function, positional = partial(function, category), positional[1:]
         elif (name in CATEGORY_MAKERS or name == "relevel") and positional:
@@ -193,10 +196,13 @@ class _Walk:
         given = [self.value(argument) for argument in positional]
         named = {str(k.arg).replace(".", "_").lower(): self.value(k.value) for k in node.keywords}
         try:
-            return function(*given, **named)
+            result = function(*given, **named)
         except TypeError as error:
             cause = str(error).rpartition("() ")[2]
             raise BalanceError(f"The arguments do not suit {name}(): {cause}.") from error
+        if name == "lump" and column and unread:  # overlap is judged on the levels that remain
+            self.scope.read[column] = result
+        return result
 
     def _call_theirs(self, name: str, node: ast.Call) -> Any:
         scope, start = self.scope, len(self.state.learned)
@@ -207,7 +213,14 @@ class _Walk:
         if not scope.table.fitted:
             summary, on_target = self.state.keep(_CallResult)
             kept = on_target if on_target is not None and scope.target is scope.table else summary
-            return callers.call(function, arguments) if kept is None else kept
+            if kept is not None:
+                return kept
+            result = callers.call(function, arguments)
+            if self.state.row_by_row and not (
+                arguments.by_row(result) and callers.works_row_by_row(function, arguments, result)
+            ):
+                raise _across_rows(name, "each partition would get other values", "the frame")
+            return result
         own = np.arange(len(arguments.index))
         if scope.target is not None:
             below = _Walk(
@@ -219,11 +232,7 @@ class _Walk:
         if not arguments.by_row(result):
             return self.state.keep(partial(_CallResult, result)).summary
         if scope.for_new_rows and not callers.works_row_by_row(function, arguments, result):
-            raise BalanceError(
-                f"{name}() looks across rows, so a new row has no value of its own. Use scale(), "
-                "poly(), ns(), cut(), mean() or quantile(), which keep what they learn; or compute "
-                "it as a column of both frames."
-            )
+            raise _across_rows(name, "a new row has no value of its own", "both frames")
         outside = callers.take_rows(result, np.arange(len(own), len(arguments.index)))
         self.state.keep(partial(_CallResult, on_target=outside))
         return callers.take_rows(result, own)
@@ -242,6 +251,18 @@ class _Walk:
     def _column(self, node: ast.expr) -> str | None:
         names = self.scope.learned.coding.names
         return node.id if isinstance(node, ast.Name) and node.id in names else None
+
+
+def _across_rows(name: str, harm: str, frames: str) -> BalanceError:
+    return BalanceError(
+        f"{name}() looks across rows, so {harm}. Use scale(), poly(), ns(), cut(), mean() or "
+        f"quantile(), which keep what they learn; or compute it as a column of {frames}."
+    )
+
+
+def cannot_compute(expression: Expression, error: Exception) -> BalanceError:
+    cause = error if isinstance(error, BalanceError) else f"{type(error).__name__}: {error}"
+    return BalanceError(f"Cannot compute the term {expression.text!r}. {cause}")
 
 
 def _finite(term: str, value: Variable, may_be_missing: Bools | None) -> Variable:

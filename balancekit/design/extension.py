@@ -35,7 +35,7 @@ def extend_design(
     for text in [extra] if isinstance(extra, str) else extra:
         design = _joined(design, design_of(study, text, _other_columns(study), caller))
     if squares or interactions:
-        own = len(design.values)
+        own = len(design.matrix)
         whole = replace(design, outside=None) if study.population.margins else design.stacked()
         design = _with_products(whole, squares, interactions, own).unstacked(own)
     return design if design is study.design else on_margins(study, design)
@@ -69,13 +69,13 @@ def _joined(design: Design, other: Design) -> Design:
 
 
 def _with_products(design: Design, squares: bool, interactions: bool, own: int) -> Design:
-    rows, width = design.values.shape
+    rows, width = design.matrix.shape
     sides = width + sum(column.complement is not None for column in design.columns)
     room = [
-        ("squares=True", squares * width),
-        ("interactions=True", interactions * sides * (sides - 1) // 2),
+        ("squares=True", squares * width, False),
+        ("interactions=True", interactions * sides * (sides - 1) // 2, False),
     ]
-    values = allocate(rows, "", [("the formula", width), *room])
+    values = allocate(rows, "", [("the formula", width, False), *room])
     values[:, :width] = design.values
     columns = list(design.columns)
     present = {_key(column.name) for column in columns}
@@ -85,7 +85,7 @@ def _with_products(design: Design, squares: bool, interactions: bool, own: int) 
             out = values[:, len(columns)]
             column = write_product(out, name, source, parts, own)
             columns += [column] if np.ptp(out) else []
-    return replace(design, values=values[:, : len(columns)], columns=uniquely_named(columns))
+    return replace(design, matrix=values[:, : len(columns)], columns=uniquely_named(columns))
 
 
 def _key(name: str) -> tuple[str, ...]:

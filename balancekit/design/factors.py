@@ -1,6 +1,6 @@
 """The factors of a formula's terms, computed on a frame's rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from balancekit.design.syntax import Expression
 from balancekit.support.arrays import Bools, Floats
 from balancekit.support.errors import BalanceError
 from balancekit.support.messages import tally
+from balancekit.support.sketch import Sketch
 
 ON_MISSING = "Missing values"
 """How a note on them begins."""
@@ -79,17 +80,23 @@ class Factors:
                 found.setdefault(f"{self.subject(factor)}[{MISSING_LEVEL}]", factor)
         return found
 
-    def notes(self) -> list[str]:
+    @property
+    def counts(self) -> dict[Expression, int]:
+        """The number of each factor's missing values."""
+        return {factor: int(missing.sum()) for factor, missing in self.missing.items()}
+
+    def notes(self, counts: Mapping[Expression, int] | None = None) -> list[str]:
+        """`counts` stands in for its own, if these are only some of the rows."""
         kinds: dict[str, dict[str, int]] = {}
-        for factor, missing in self.missing.items():
+        for factor, count in (counts or self.counts).items():
             category = isinstance(self.values[factor], Category)
             how = (
                 "formed a level of their own"
                 if category
                 else "were given the median and an indicator"
             )
-            kinds.setdefault(how, {})[self.subject(factor)] = int(missing.sum())
-        notes = [f"{ON_MISSING} {how}: {tally(counts)}." for how, counts in kinds.items()]
+            kinds.setdefault(how, {})[self.subject(factor)] = count
+        notes = [f"{ON_MISSING} {how}: {tally(own)}." for how, own in kinds.items()]
         if self.empty:
             notes.append(f"Left out for having no values: {', '.join(self.empty)}.")
         return notes
@@ -100,11 +107,13 @@ def median_of(values: Floats) -> Floats:
     if values.ndim == 2:
         return np.array(list(map(median_of, values.T)))
     finite = np.isfinite(values)
-    seen = values[finite] if finite.any() else np.zeros(1)
-    # The lower median keeps a two-valued column two-valued.
-    return np.asarray(
-        np.quantile(seen, 0.5, method="lower") if two_valued(seen) else np.median(seen)
-    )
+    return filling_median(Sketch.of(values[finite] if finite.any() else np.zeros(1)))
+
+
+def filling_median(seen: Sketch) -> Floats:
+    if len(seen.values) > 2:
+        return seen.quantile(0.5)
+    return np.asarray(seen.values[seen.weights[0].argmax()])  # a two-valued column stays so
 
 
 def filled(values: Floats, median: Floats | None = None) -> Floats:

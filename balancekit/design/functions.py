@@ -10,15 +10,20 @@ from typing import Any
 import numpy as np
 
 from balancekit.design import bases
-from balancekit.design.categories import Category, Variable, is_missing, label
+from balancekit.design.categories import Category, Variable, is_missing, label, plain
 from balancekit.design.columns import numbers_in
+from balancekit.design.level_counts import LevelCounts
+from balancekit.design.observed import Seen, sd
 from balancekit.design.operators import is_na_constant, level_code, numbers, truth
 from balancekit.design.state import TermState
 from balancekit.support.arrays import Bools, Floats
 from balancekit.support.errors import BalanceError
 from balancekit.support.messages import listing
+from balancekit.support.ranges import COUNT, Range
 
 LONGEST_LIST = 1_000_000
+_SHARE = Range("a share of the rows, such as 0.01", above=0, below=1)
+_FEWEST_IN_A_LEVEL = 20  # by default, lump() merges levels with fewer rows
 
 
 def factor(x: Any, levels: Any = None, labels: Any = None, ordered: bool = False) -> Category:
@@ -40,6 +45,37 @@ def relevel(x: Any, ref: Any) -> Category:
     category = factor(x)
     first = level_code(category, ref)
     return category.keep(sorted(range(len(category.values)), key=lambda code: code != first))
+
+
+def lump(
+    state: TermState,
+    x: Category,
+    n: Any = None,
+    *,
+    min: Any = None,
+    prop: Any = None,
+    other: Any = "Other",
+) -> Category:
+    """Rare levels as one, which also takes any level that is new in another frame.
+
+    A level stays if it is among the `n` commonest, ties included, has `min` rows, and has the
+    share `prop` of them.
+    """
+    for name, value, allowed in (("n", n, COUNT), ("min", min, COUNT), ("prop", prop, _SHARE)):
+        if value is not None:
+            allowed.check(name, plain(value))
+    least = min or (_FEWEST_IN_A_LEVEL if n is None and prop is None else 1)
+
+    def common(seen: LevelCounts) -> list[Any]:
+        counts = seen.counts
+        nth = np.sort(counts)[-int(n) :][0] if n and len(counts) else 0
+        kept = np.flatnonzero(counts >= max(least, nth, (prop or 0) * counts.sum()))
+        return [seen.levels.values[k] for k in kept if seen.levels.levels[k] != label(other)]
+
+    values = [*state.of_levels(x, common), other]
+    codes = {label(value): code for code, value in enumerate(values)}
+    lumped = x.recode((codes.get(level, len(values) - 1) for level in x.levels), values)
+    return replace(lumped, declared=True, ordered=False)
 
 
 def interaction(*variables: Any) -> Category:
@@ -67,7 +103,7 @@ def cut(
 ) -> Variable:
     x, edges = numbers(x), np.sort(numbers(breaks), axis=None)
     if len(edges) == 1:
-        low, high = state.statistic(x, lambda seen: (seen.min(), seen.max()))
+        low, high = state.statistic(x, lambda seen: seen.ends)
         edges = np.linspace(low, high, _listable(edges[0]) + 1)
         edges[[0, -1]] += np.array([-1, 1]) * (high - low) / 1000
     if len(edges) < 2 or not (np.diff(edges) > 0).all():
@@ -144,7 +180,7 @@ def _elementwise(function: Callable[[Floats], Any]) -> Callable[[Any], Any]:
     return lambda x: function(numbers(x))
 
 
-def _summary(function: Callable[[Floats], Any]) -> Callable[..., float]:
+def _summary(function: Callable[[Seen], Any]) -> Callable[..., float]:
     return lambda state, x, *, na_rm=True: float(state.statistic(x, function))
 
 
@@ -176,6 +212,7 @@ CATEGORY_MAKERS: dict[str, Callable[..., Category]] = {
     **dict.fromkeys(("factor", "as.factor", "as.character"), factor),
     "C": lambda x, levels=None: factor(x, levels),
     "ordered": partial(factor, ordered=True),
+    "lump": lump,
 }
 """These take a column's values as labels, even if they look like numbers."""
 
@@ -187,13 +224,14 @@ STATEFUL_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "center": lambda state, x: bases.scale(state, x, scale=False),
     "cut": cut,
     "ifelse": ifelse,
-    "mean": _summary(np.mean),
-    "median": _summary(np.median),
-    "sd": _summary(partial(np.std, ddof=1)),
-    "min": _summary(np.min),
-    "max": _summary(np.max),
+    "lump": lump,
+    "mean": _summary(lambda seen: seen.mean),
+    "median": _summary(lambda seen: seen.sketch.quantile(0.5)),
+    "sd": _summary(sd),
+    "min": _summary(lambda seen: seen.ends[0]),
+    "max": _summary(lambda seen: seen.ends[1]),
     "quantile": lambda state, x, probs=(0, 0.25, 0.5, 0.75, 1), *, na_rm=True: state.statistic(
-        x, partial(np.quantile, q=numbers(probs))
+        x, lambda seen: seen.sketch.quantile(numbers(probs))
     ).tolist(),
 }
 """These take the term's `TermState` as their first argument."""

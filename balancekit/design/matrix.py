@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
+from typing import Final
 
 import numpy as np
 
@@ -11,10 +12,16 @@ from balancekit.design.factors import Factors, two_valued
 from balancekit.design.formula import Terms
 from balancekit.design.operators import require_squarable
 from balancekit.design.syntax import Expression
-from balancekit.support.arrays import Bools, Floats
+from balancekit.support.arrays import Bools, Floats, Ints
+from balancekit.support.coded import Coded, Matrix
 from balancekit.support.errors import BalanceError
 from balancekit.support.memory import require_memory
 from balancekit.support.messages import listing
+
+MANY_LEVELS = 50
+"""A term of categories alone that has more columns than this is kept sparse."""
+_MOST_COLUMNS = 1_000_000
+_FEWER = "Drop terms, or merge levels, as lump() does."
 
 _Factor = tuple[str, Floats | Covariate]
 
@@ -24,7 +31,7 @@ def build_matrix(
     filled: Mapping[Expression, Floats | Covariate],
     indicators: Mapping[str, tuple[str, Bools]],
     rows: int,
-) -> tuple[Floats, tuple[Column, ...], dict[str | None, Floats | Covariate]]:
+) -> tuple[Matrix, tuple[Column, ...], dict[str | None, Floats | Covariate]]:
     """The values, the columns, and by name each variable that is a term on its own.
 
     `indicators` holds the columns that mark missing values, each with its source term.
@@ -42,19 +49,33 @@ def build_matrix(
     terms = [[coded(factor, term) for factor in term] for term in formula.products]
     sources = [":".join(name for name, _ in term) for term in terms]
     widths = [1 if _is_pair(term) else math.prod(_width(v) for _, v in term) for term in terms]
-    room = [*zip(sources, widths, strict=True), *((name, 1) for name in indicators)]
+    sparse = [
+        width > MANY_LEVELS and all(isinstance(value, Covariate) for _, value in term)
+        for term, width in zip(terms, widths, strict=True)
+    ]
+    room = [*zip(sources, widths, sparse, strict=True), *((name, 1, False) for name in indicators)]
     values = allocate(rows, formula.text, room)
     columns: list[Column] = []
     alone: dict[str | None, Floats | Covariate] = {}
-    for typed, term, source in zip(formula.products, terms, sources, strict=True):
-        out = values[:, len(columns) :]
-        columns += _write_term(term, source, out)
+    cells: list[Ints] = []
+    levels = 0
+    for typed, term, (source, width, is_sparse) in zip(formula.products, terms, room, strict=False):
+        out = values[:, len(columns) - levels :]
+        if is_sparse:
+            cell, named = _cells(term, source)
+            cells.append(cell + levels)
+            columns, levels = columns + named, levels + width
+        else:
+            columns += _write_term(term, source, out)
         if len(term) == 1:
             alone[typed[0].column] = term[0][1] if isinstance(term[0][1], Covariate) else out[:, 0]
     for name, (source, missing) in indicators.items():
-        values[:, len(columns)] = missing
+        values[:, len(columns) - levels] = missing
         columns.append(Column(name, source, "binary"))
-    return values, uniquely_named(columns), alone
+    if not cells:
+        return values, uniquely_named(columns), alone
+    is_level = np.repeat([own[2] for own in room], [own[1] for own in room])
+    return Coded.of_codes(values, np.column_stack(cells), is_level), uniquely_named(columns), alone
 
 
 def constant_terms(factors: Factors, design: Design) -> tuple[list[str], list[str]]:
@@ -85,21 +106,24 @@ def require_linear(design: Design) -> None:
         )
 
 
-def allocate(rows: int, whole: str, widths: Sequence[tuple[str, int]]) -> Floats:
-    """An empty matrix for terms of these widths, if memory also allows for the solver's copies."""
-    total = sum(width for _, width in widths)
-    source, widest = max(widths, key=lambda term: term[1], default=(whole, 0))
-    if 10 * widest < total:
-        cause = f"{whole!r} expands to {len(widths):,} terms"
-    else:
+def allocate(rows: int, whole: str, terms: Sequence[tuple[str, int, bool]]) -> Floats:
+    """An empty matrix for the terms that are not sparse, if memory allows for a solver's copies.
+
+    Each term is its name, its width, and whether it is sparse.
+    """
+    total = sum(width for _, width, _ in terms)
+    dense = sum(width for _, width, sparse in terms if not sparse)
+    # A column's name and record cost about as much as 60 values, and a row's weights 50.
+    costs = [60 * width + 6 * rows * (2 if sparse else width) for _, width, sparse in terms]
+    cause = f"{whole!r} expands to {len(terms):,} terms"
+    if terms and 10 * max(costs) >= sum(costs):
+        source, widest, _ = terms[costs.index(max(costs))]
         cause = f"The term {source!r} makes {widest:,} of them"
-    require_memory(
-        # A column's name and record cost about as much as 60 values, and a row's weights 50.
-        (6 * rows + 60) * total + 50 * rows,
-        f"A design of {rows:,} rows and {total:,} columns",
-        f"{cause}. Drop terms, or merge levels.",
-    )
-    return np.empty((rows, total), order="F")
+    what = f"A design of {rows:,} rows and {total:,} columns"
+    if total > _MOST_COLUMNS:
+        raise BalanceError(f"{what} is past the limit of {_MOST_COLUMNS:,}. {cause}. {_FEWER}")
+    require_memory(sum(costs) + 50 * rows, what, f"{cause}. {_FEWER}")
+    return np.empty((rows, dense), order="F")
 
 
 def write_product(
@@ -146,6 +170,18 @@ def _write_term(term: list[_Factor], source: str, out: Floats) -> Iterator[Colum
     for j, parts in enumerate(product(*(_parts(*factor) for factor in reversed(term)))):
         names, values = map(list, zip(*reversed(parts), strict=True))  # the first varies fastest
         yield write_product(out[:, j], ":".join(names), source, values)
+
+
+def _cells(term: list[_Factor], source: str) -> tuple[Ints, list[Column]]:
+    """For a term of categories: the column in which each row has its 1, and the columns."""
+    cell, names = np.zeros(1, dtype=np.intp), [""]
+    for name, value in reversed(term):  # the first varies fastest
+        assert isinstance(value, Covariate)
+        levels = value.levels or ()
+        cell = cell * len(levels) + value.values.astype(np.intp, copy=False)
+        names = [f":{name}[{level}]{later}" for later in names for level in levels]
+    kind: Final = "level" if len(term) == 1 else "binary"
+    return cell, [Column(name[1:], source, kind) for name in names]
 
 
 def _parts(name: str, value: Floats | Covariate) -> list[tuple[str, Floats | Bools]]:

@@ -1,13 +1,16 @@
 """What becomes of rows with a missing covariate, under each `missing=` policy."""
 
 import math
+from collections.abc import Iterable, Mapping
 from functools import reduce
 
 import numpy as np
 
 from balancekit.data.arms import Arms
+from balancekit.data.moments import Moments
 from balancekit.design.categories import Category, Variable, is_missing, stack_variables
 from balancekit.design.factors import Factors
+from balancekit.design.syntax import Expression
 from balancekit.support.arrays import Bools, Floats, Ints
 from balancekit.support.errors import BalanceError
 from balancekit.support.messages import tally, unknown
@@ -32,13 +35,17 @@ def check_policy(policy: object) -> None:
 def incomplete_rows(factors: Factors, policy: str) -> Bools:
     """The rows that `"drop"` leaves out. `"raise"` refuses them."""
     if policy == "raise" and factors.missing:
-        raise BalanceError(
-            f"Covariates have missing values: {missing_counts(factors)}. Fill them in, or pass "
-            'missing="indicator" to keep those rows or missing="drop" to leave them out.'
-        )
+        raise not_allowed(missing_counts(factors))
     none = np.zeros(len(factors.scope.table.rows), dtype=bool)
     incomplete: Bools = reduce(np.logical_or, factors.missing.values(), none)
     return incomplete
+
+
+def not_allowed(counts: str) -> BalanceError:
+    return BalanceError(
+        f"Covariates have missing values: {counts}. Fill them in, or pass "
+        'missing="indicator" to keep those rows or missing="drop" to leave them out.'
+    )
 
 
 def require_some_complete(factors: Factors, incomplete: Bools) -> None:
@@ -49,8 +56,8 @@ def require_some_complete(factors: Factors, incomplete: Bools) -> None:
         )
 
 
-def missing_counts(factors: Factors) -> str:
-    return tally({factors.subject(f): int(missing.sum()) for f, missing in factors.missing.items()})
+def missing_counts(factors: Factors, counts: Mapping[Expression, int] | None = None) -> str:
+    return tally({factors.subject(f): count for f, count in (counts or factors.counts).items()})
 
 
 def require_negligible(
@@ -70,17 +77,27 @@ def require_negligible(
     )
     variables = [(factors.subject(f), [side.values[f] for side in sides]) for f in factors.missing]
     variables += [(by, [side.scope.table.category(by) for side in sides])] if by else []
+    sizes = np.bincount(group)
+    seen = (
+        (name, observed_in(reduce(stack_variables, parts), group, len(sizes)))
+        for name, parts in variables
+    )
+    judge_filling(seen, sizes)
+
+
+def judge_filling(variables: Iterable[tuple[str, Moments | Ints]], sizes: Ints) -> None:
+    """`require_negligible`, from each variable's `observed_in` the groups of these sizes."""
     biases, counts = dict[str, float](), dict[str, int]()
-    for name, parts in variables:
-        value = reduce(stack_variables, parts)
-        if count := int(is_missing(value).sum()):
-            biases[name] = max(biases.get(name, 0.0), _possible_bias(value, group))
+    for name, seen in variables:
+        observed = seen.totals if isinstance(seen, Moments) else seen.sum(axis=1)
+        if count := int(sizes.sum() - observed.sum()):
+            biases[name] = max(biases.get(name, 0.0), _possible_bias(seen, observed, sizes))
             counts[name] = count
     if math.hypot(*biases.values()) <= _NEGLIGIBLE_BIAS:
         return
     worst = {name: counts[name] for name in sorted(biases, key=lambda name: -biases[name])}
     raise BalanceError(
-        f"Too many of the {len(group):,} rows have missing values to fill them in safely: "
+        f"Too many of the {sizes.sum():,} rows have missing values to fill them in safely: "
         f"{tally(worst)}. Those rows would stay confounded, however good the balance looked. "
         'Pass missing="impute" with outcome=, for multiple imputation; or missing="drop" to study '
         'the complete rows alone; or missing="indicator" to fill them in all the same, which is '
@@ -88,27 +105,34 @@ def require_negligible(
     )
 
 
-def _possible_bias(value: Variable, group: Ints) -> float:
+def observed_in(value: Variable, group: Ints, groups: int) -> Moments | Ints:
+    """By group: a number's moments, or the counts of a category's levels. They add up over rows."""
+    seen = ~is_missing(value)
+    if isinstance(value, Category):
+        width = len(value.values)
+        cells = np.bincount(group[seen] * width + value.codes[seen], minlength=groups * width)
+        return cells.reshape(groups, width)
+    columns = value.reshape(len(value), -1)[seen]
+    return Moments.of(columns, 1.0 * (group[seen] == np.arange(groups)[:, None]))
+
+
+def _possible_bias(seen: Moments | Ints, observed: Floats | Ints, sizes: Ints) -> float:
     """The hidden imbalance in standard errors, for the worst pair of groups."""
-    seen, sizes = ~is_missing(value), np.bincount(group)
-    observed = np.bincount(group[seen], minlength=len(sizes))
     if not observed.all():
         return math.inf
-    smd = _smds(value, seen, group[seen], observed)
+    smd = _smds(seen)
     smd += _MARGIN * np.sqrt(np.add.outer(1 / observed, 1 / observed))
     share = 1 - observed / sizes
     biases = np.add.outer(share, share) / 2 * smd / np.sqrt(np.add.outer(1 / sizes, 1 / sizes))
     return float(np.triu(biases, 1).max())
 
 
-def _smds(value: Variable, seen: Bools, group: Ints, sizes: Ints) -> Floats:
+def _smds(seen: Moments | Ints) -> Floats:
     """Groups × groups: the largest SMD over a number's columns, or over scores for the levels."""
-    if isinstance(value, Category):
-        width = len(value.values)
-        cells = np.bincount(group * width + value.codes[seen], minlength=len(sizes) * width)
-        shares = cells.reshape(-1, width) / sizes[:, None]
+    if not isinstance(seen, Moments):
+        shares = seen / seen.sum(axis=1, keepdims=True)
         scaled = shares / np.sqrt(np.maximum(shares.mean(axis=0), 1e-300))
         return np.array([np.linalg.norm(scaled - own, axis=1) for own in scaled])
-    columns = value[seen].reshape(len(group), -1).T
-    means = np.array([np.bincount(group, x) / sizes / (x.std() or np.inf) for x in columns])
-    return np.asarray(np.abs(means[:, :, None] - means[:, None]).max(axis=0))
+    sds = np.sqrt(seen.pooled().variances(np.zeros(seen.means.shape[1], dtype=bool)))
+    means = seen.means / np.where(sds > 0, sds, np.inf)
+    return np.asarray(np.abs(means[:, None] - means).max(axis=2))

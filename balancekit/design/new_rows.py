@@ -20,6 +20,7 @@ from balancekit.design.sampling import read_sampling_weights
 from balancekit.design.table import Table
 from balancekit.design.treatment import match_arms, read_doses
 from balancekit.support.arrays import Floats, Ints
+from balancekit.support.coded import Matrix, dense_part
 from balancekit.support.errors import BalanceError, warn
 
 _TITLE = "new data"
@@ -31,7 +32,7 @@ class CodedRows(NamedTuple):
     labels: "pd.Index[Any]"
     """The index of the whole frame."""
     rows: Ints
-    values: Floats
+    values: Matrix
     """Their design, with the study's columns."""
     arm: Ints
     sample_weight: Floats
@@ -64,9 +65,9 @@ class RowCoder:
         scope = Scope.learning(table, caller, target, for_new_rows=True)
         terms = parse_terms(right, study.dot).without_removed()
         recipe, design = Recipe.learn(Factors.learn(terms, scope))
-        if design.values.shape != study.design.values.shape or not all(
-            np.allclose(now, then, rtol=0, atol=1e-9 * np.ptp(then))
-            for now, then in zip(design.values.T, study.design.values.T, strict=True)
+        columns = zip(*(dense_part(own.matrix).T for own in (design, study.design)), strict=False)
+        if design.matrix.shape != study.design.matrix.shape or not all(
+            np.allclose(now, then, rtol=0, atol=1e-9 * np.ptp(then)) for now, then in columns
         ):
             raise BalanceError(
                 f"The formula {study.formula!r} no longer gives the values that were fitted, as "
@@ -104,9 +105,10 @@ class RowCoder:
             factors = factors if incomplete.all() else self.recipe.evaluate(table)
         for message in left_out_warning({k: n for k, n in left_out.items() if n}, len(frame)):
             warn(message)
-        rows, values, stratum = table.rows, study.design.values[:0], None
+        values: Matrix = np.empty((0, len(study.design.columns)))
+        rows, stratum = table.rows, None
         if len(rows):
-            values = self.recipe.apply(factors).values
+            values = self.recipe.apply(factors).matrix
             self._require_known_levels(factors)
         if self.by is not None:
             codes = table.code_levels(table.category(self.by), self.strata, self.by).values

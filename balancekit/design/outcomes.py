@@ -78,7 +78,18 @@ def read_indicators(study: Study, expression: str, caller: Caller, most: int) ->
 
 
 def outcome_on(table: Table, found: Expression, caller: Caller) -> Outcome:
-    scope, name = Scope.learning(table, caller), found.text
+    outcome = outcome_in(scope := Scope.learning(table, caller), found)
+    if message := outcome_warning(scope, outcome):
+        warn(message)
+    return outcome
+
+
+def outcome_warning(scope: Scope, outcome: Outcome) -> str:
+    return " ".join(value_warnings(scope.read or {outcome.name: outcome.values}, scope.recoded))
+
+
+def outcome_in(scope: Scope, found: Expression) -> Outcome:
+    table, name = scope.table, found.text
     value = _outcome_values(found, scope)
     kind = found.column and table.data.series(name).dtype.kind
     event = "True" if found.logical or kind == "b" else None
@@ -88,8 +99,6 @@ def outcome_on(table: Table, found: Expression, caller: Caller) -> Outcome:
         raise BalanceError(f"The outcome {name!r} must be one column, without infinite values.")
     if event is None and ((value == 0) | (value == 1) | np.isnan(value)).all():
         event = "1"
-    if message := " ".join(value_warnings(scope.read or {name: value}, scope.recoded)):
-        warn(message)
     return Outcome(name, np.array(value), event)
 
 

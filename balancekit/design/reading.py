@@ -6,8 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from balancekit.data.added_columns import added_columns
-from balancekit.data.arms import Arms
 from balancekit.data.margins import Margins
 from balancekit.data.population import OutsideTarget, Population, Restriction
 from balancekit.data.study import Borrowed, Study
@@ -15,10 +13,10 @@ from balancekit.design.callers import Caller
 from balancekit.design.categories import is_missing
 from balancekit.design.evaluation import Scope
 from balancekit.design.factors import Factors
-from balancekit.design.formula import Terms, parse_terms, split_formula, split_study_formula
-from balancekit.design.frames import snapshot
+from balancekit.design.formula import Terms
+from balancekit.design.frames import collected, lazy_names, snapshot
 from balancekit.design.lookups import columns_read, find_expression
-from balancekit.design.matrix import constant_terms, require_linear
+from balancekit.design.matrix import require_linear
 from balancekit.design.missing import (
     check_policy,
     incomplete_rows,
@@ -26,8 +24,9 @@ from balancekit.design.missing import (
     require_some_complete,
 )
 from balancekit.design.outcomes import read_outcome
-from balancekit.design.published import Figures, require_determined, require_usable, unused_margins
+from balancekit.design.published import Figures, require_determined, require_usable
 from balancekit.design.recipe import Recipe
+from balancekit.design.request import Request, constant_notes, require_text
 from balancekit.design.sampling import averaging_one, read_sampling_weights
 from balancekit.design.steps import with_censoring
 from balancekit.design.suspects import value_warnings, warn_if_shifted
@@ -35,7 +34,7 @@ from balancekit.design.table import Table
 from balancekit.design.treatment import exposure_of, read_treatment
 from balancekit.support.arrays import Bools, Floats
 from balancekit.support.errors import BalanceError, warn
-from balancekit.support.messages import listing, tally
+from balancekit.support.messages import tally
 
 INCOMPLETE = "missing covariates"
 
@@ -64,34 +63,26 @@ def read_study(
     With `describe_only`, no weights are fitted to the design, so missing values are always filled.
     `dot` repeats an earlier reading of the formula's `.`, whatever columns the data has now.
     """
-    if not isinstance(formula, str):
-        raise BalanceError(
-            f'The formula comes first, as text like "t ~ x", not a {type(formula).__name__}.'
-        )
+    require_text(formula)
     check_policy(missing)
-    (left, right), (outcome, follow_up) = split_study_formula(formula), _read_outcomes(outcome)
     margins, target = (target, None) if isinstance(target, Margins) else (None, target)
+
+    def requested(scope: Scope) -> Request:
+        roles: dict[str, Any] = {"outcome": outcome, "sample_weight": sample_weight, "by": by}
+        roles |= {"margins": margins, "censoring": censoring, "reserved": reserved, "dot": dot}
+        return Request.read(formula, scope, **roles)
+
+    if (names := lazy_names(data)) is not None:
+        asked = requested(Scope.learning(Table.of(names), caller))
+        read_now = {name for each in asked.terms.factors for name in each.names}
+        data = collected(data, {*read_now, *asked.set_aside})
     frame = snapshot(data, "data=")
     warn_if_shifted(frame)
     table = Table.of(frame)
-    names = table.data.names
     outside = None if target is None else _Side.of_target(table, target, sample_weight)
-
-    left_scope = Scope.learning(table, caller)
+    request = requested(left_scope := Scope.learning(table, caller))
+    name, left = request.treatment, request.left
     treatment = None if left is None else read_treatment(left, left_scope)
-    name, of_treatment = ("", ()) if left is None else (left.text, left.variables(names))
-    roles = [("outcome", each) for each in follow_up or [outcome]]
-    roles += [("sample_weight", sample_weight), ("by", by)]
-    set_aside = {*of_treatment, *reserved, *_role_columns(roles, name, left_scope)}
-    if isinstance(censoring, str):
-        set_aside |= {*split_formula(censoring)[0].variables(names)}
-    ours = [name for name in added_columns(frame) if name not in set_aside]
-    if dot is None:
-        swept = margins.variables if margins else names
-        dot = tuple(column for column in swept if column not in set_aside and column not in ours)
-        terms = parse_terms(right, dot)
-    else:
-        terms = parse_terms(right, dot).without_removed()
     has_treatment = table.rows >= 0 if treatment is None else ~is_missing(treatment)
     if not has_treatment.any():
         raise BalanceError(f"The treatment {name!r} is missing in every row.")
@@ -100,17 +91,9 @@ def read_study(
     for restriction in restricted:
         own.leave_out(np.isin(own.table.rows, restriction.rows), restriction.reason)
 
-    factors = _complete_factors(terms, caller, own, outside, missing)
-    if of_treatment and set(of_treatment) <= factors.scope.read.keys():
-        raise BalanceError(
-            f"The treatment {name!r} is also among the covariates. Leave it out of the right."
-        )
-    if treatment is not None:
-        arms = exposure_of(treatment, own.table.rows, name, treated)
-    elif treated is None:
-        arms = Arms.of_one_sample(len(own.table.rows))
-    else:
-        raise BalanceError(f"{formula!r} has no treatment, so treated= does not apply.")
+    factors = _complete_factors(request.terms, caller, own, outside, missing)
+    request.require_treatment_apart(factors)
+    arms = exposure_of(treatment, own.table.rows, name, treated)
     recipe, design = Recipe.learn(factors)
     on_target = recipe.evaluate(outside.table, is_target=True) if outside else None
     population = Population.of(estimand, arms, _target(own, outside, by) if outside else None)
@@ -119,8 +102,8 @@ def read_study(
         require_usable(factors, by)
         figures = Figures(margins, own.table, own.sample_weight)
         if further := figures.completion(design):
-            formula, terms = formula + further, parse_terms(right + further, dot)
-            factors = Factors.learn(terms, Scope.learning(own.table, caller))
+            request = request.completed(further)
+            factors = Factors.learn(request.terms, Scope.learning(own.table, caller))
             design = Recipe.learn(factors)[1]
         require_determined(design := figures.on(design))
         population = Population.of(estimand, arms, figures.target())
@@ -131,24 +114,20 @@ def read_study(
 
     scope = factors.scope
     read, recoded = columns_read(factors, on_target), left_scope.recoded | scope.recoded
-    typed, notes = constant_terms(factors, design)
-    warnings = [*terms.warnings, *value_warnings(left_scope.read | read, recoded), *typed]
-    notes += factors.notes()
-    if margins is not None:
-        warnings += unused_margins(margins, design)
-    if terms.has_dot and (unused := [name for name in ours if name not in design.variables]):
-        notes.append(f"`.` passes over {listing(unused)}, which to_frame() added.")
+    typed, notes = request.remarks(factors, design, margins)
+    warnings = [*request.terms.warnings, *value_warnings(left_scope.read | read, recoded), *typed]
     if outside and (lost := outside.left_out.get(INCOMPLETE)):
         warnings.append(f"{lost:,} rows of the target are left out for missing covariates.")
     if message := " ".join([*left_out_warning(own.left_out, len(frame)), *warnings]):
         warn(message)
     constants = left_scope.learned.constants | scope.learned.constants
-    notes += [f"{k} is not a column: it is your variable, {v!r}." for k, v in constants.items()]
-    outcomes = filter(None, follow_up or [outcome])
-    for_outcome = left_scope.borrowed(find_expression(each, table.data) for each in outcomes)
+    notes += [*factors.notes(), *constant_notes(constants)]
+    for_outcome = left_scope.borrowed(
+        find_expression(each, table.data) for each in request.outcomes
+    )
     functions = scope.borrowed([*filter(None, [left]), *factors.values]).functions
     study = Study(
-        formula=formula,
+        formula=request.formula,
         frame=frame,
         rows=own.table.rows,
         design=design,
@@ -156,17 +135,17 @@ def read_study(
         population=population,
         sample_weight=own.sample_weight,
         sample_weight_name=sample_weight,
-        outcome=outcome,
-        follow_up=follow_up,
+        outcome=request.outcome,
+        follow_up=request.follow_up,
         missing=missing,
-        dot=dot if terms.has_dot else (),
+        dot=request.dot if request.terms.has_dot else (),
         borrowed=Borrowed(constants, {**functions, **for_outcome.functions}),
         left_out=own.left_out,
         notes=(*warnings, *notes),
         restrictions=restricted,
     )
-    if outcome is not None and (for_outcome.constants or for_outcome.functions):
-        study = replace(study, computed_outcome=read_outcome(study, outcome, caller))
+    if request.outcome is not None and (for_outcome.constants or for_outcome.functions):
+        study = replace(study, computed_outcome=read_outcome(study, request.outcome, caller))
     return (
         study if censoring is None else with_censoring(study, censoring, censoring_estimand, caller)
     )
@@ -239,41 +218,6 @@ def _target(own: _Side, outside: _Side, by: str | None) -> OutsideTarget:
         strata = table.code_levels(table.category(by), levels, by)
         is_means |= len(np.unique(strata.values)) == len(table.data.frame)
     return OutsideTarget(table.data.frame, table.rows, outside.sample_weight, is_means)
-
-
-def _read_outcomes(outcome: Any) -> tuple[str | None, tuple[str, str] | None]:
-    """One outcome, or else a time and an event."""
-    if not isinstance(outcome, list | tuple):
-        return outcome, None
-    if len(outcome) != 2 or not all(isinstance(each, str) for each in outcome):
-        raise BalanceError(
-            'outcome= takes the name of one column, or a time and an event, as in ("days", "died").'
-        )
-    return None, (outcome[0], outcome[1])
-
-
-def _role_columns(roles: Iterable[tuple[str, object]], treatment: str, scope: Scope) -> list[str]:
-    """The columns that `outcome=`, `sample_weight=` and `by=` name."""
-    data, columns = scope.table.data, list[str]()
-    for role, name in roles:
-        if name is None:
-            continue
-        if not isinstance(name, str):
-            raise BalanceError(
-                f"{role}= takes the name of one column, not a {type(name).__name__}. "
-                "Add the values to the data as a column."
-            )
-        if name == treatment:
-            raise BalanceError(f"{role}={name!r} names the treatment. Name another column.")
-        if role == "outcome":
-            expression = find_expression(name, data)
-            scope.check_names(expression)
-            columns += expression.variables(data.names)
-        elif name in data.names:
-            columns.append(name)
-        else:
-            raise BalanceError(f"{role}= names no column. {data.unknown(name)}")
-    return columns
 
 
 def left_out_warning(left_out: Mapping[str, int], rows: int) -> list[str]:

@@ -14,6 +14,7 @@ from balancekit.design.matrix import build_matrix
 from balancekit.design.syntax import Expression
 from balancekit.design.table import Table
 from balancekit.support.arrays import Floats
+from balancekit.support.coded import dense_part
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,5 +87,6 @@ class Recipe:
                 median = self.medians.get(Expression.of_column(name)) if self.medians else None
                 own = Covariate(name, filled(own, median))
             covariates.append(own.covariate(name) if isinstance(own, Category) else own)
-        covariates += map(Covariate, marks, values.T[len(columns) - len(marks) :], strict=True)
+        dense = dense_part(values).T
+        covariates += map(Covariate, marks, dense[len(dense) - len(marks) :], strict=True)
         return Design(values, columns, tuple(covariates), frozenset(factors.scope.read))

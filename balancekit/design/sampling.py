@@ -10,7 +10,9 @@ from balancekit.support.errors import BalanceError
 from balancekit.support.messages import listing
 
 
-def read_sampling_weights(source: Source, name: str | None, taking_part: Bools) -> Floats:
+def read_sampling_weights(
+    source: Source, name: str | None, taking_part: Bools, *, may_be_zero: bool = False
+) -> Floats:
     """One for each row of the frame, as given. Only those `taking_part` must be valid."""
     if name is None:
         return np.ones(len(taking_part))
@@ -24,7 +26,7 @@ def read_sampling_weights(source: Source, name: str | None, taking_part: Bools) 
     faults = {"missing": np.isnan(used), "negative": used < 0, "infinite": np.isinf(used)}
     if found := " and ".join(f"{why} in {at.sum():,}" for why, at in faults.items() if at.any()):
         raise BalanceError(f"{title} are {found} of the rows. Give 0 to a row to leave it out.")
-    if not used.any():
+    if not (used.any() or may_be_zero):
         raise BalanceError(f"{title} are all zero.")
     return weights
 

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from balancekit.design.categories import Category
-from balancekit.design.operators import numbers, require_squarable
-from balancekit.support.arrays import Bools, Floats
+from balancekit.design.level_counts import LevelCounts
+from balancekit.design.observed import Observed, Seen, unusable
+from balancekit.support.arrays import Bools
 from balancekit.support.errors import BalanceError
 
 
@@ -22,6 +21,8 @@ class TermState:
         self._replay: Iterator[Any] | None = None if learned is None else iter(learned)
         self.set_to_na: list[Bools] = []
         """Rows that the term itself set to NA."""
+        self.row_by_row = False
+        """Whether a function of the caller's is yet to be checked for looking across rows."""
 
     def keep[Fact](self, learn: Callable[[], Fact]) -> Fact:
         """What `learn` gives on the fitted rows."""
@@ -31,13 +32,27 @@ class TermState:
         self.learned.append(fact := learn())
         return fact
 
-    def statistic[Fact](self, x: Any, of: Callable[[Floats], Fact]) -> Fact:
+    def statistic[Fact](self, x: Any, of: Callable[[Seen], Fact]) -> Fact:
         """A function of the values that `x` has on the fitted rows, ignoring missing ones."""
-        return self.keep(lambda: of(_observed(x)))
+
+        def learn() -> Fact:
+            if not (seen := Observed(x)).count:
+                raise unusable()
+            return of(seen)
+
+        return self.keep(learn)
+
+    def of_levels[Fact](self, category: Category, of: Callable[[LevelCounts], Fact]) -> Fact:
+        """A function of how often each level occurs on the fitted rows."""
+        return self.keep(lambda: of(LevelCounts.of(category)))
 
     def with_fitted_levels(self, value: Any) -> Any:
         """A category, recoded with the fitted rows' levels first. Other values are unchanged."""
-        fitted = self.keep(lambda: value.sample() if isinstance(value, Category) else None)
+        fitted = (
+            self.of_levels(value, LevelCounts.sample)
+            if isinstance(value, Category)
+            else self.keep(lambda: None)
+        )
         if self._replay is None:
             return value
         if fitted is None and isinstance(value, Category):
@@ -45,12 +60,3 @@ class TermState:
         if fitted is None:
             return value
         return fitted.adopt(value if isinstance(value, Category) else Category.of(value))
-
-
-def _observed(x: Any) -> Floats:
-    values = numbers(x)
-    values = values[~np.isnan(values)]
-    if not (values.size and np.isfinite(values).all()):
-        raise BalanceError("Its argument is infinite in some rows, or missing in all.")
-    require_squarable(values, "Its argument")
-    return values

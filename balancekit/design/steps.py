@@ -21,6 +21,7 @@ from balancekit.design.recipe import Recipe
 from balancekit.design.suspects import value_warnings
 from balancekit.design.table import Table
 from balancekit.support.arrays import Bools, Floats, Ints
+from balancekit.support.coded import with_columns
 from balancekit.support.errors import BalanceError, warn
 from balancekit.support.messages import counted
 
@@ -206,7 +207,7 @@ def _with_periods(design: Design, period: Ints, periods: Periods) -> Design:
     columns = tuple(Column(f"{PERIOD}[{level}]", PERIOD, "level") for level in levels)
     return replace(
         design,
-        values=np.vstack([design.values.T, found[:, None] == period]).T,
+        matrix=with_columns(design.matrix, period[:, None] == found),
         columns=(*design.columns, *columns),
         covariates=(*design.covariates, Covariate(PERIOD, codes, levels)),
     )

@@ -26,7 +26,7 @@ def identifier_faults(name: str, variable: Variable, swept: bool) -> list[str]:
     if isinstance(variable, Category):
         counts = variable.counts
         levels, rows = np.count_nonzero(counts), counts.sum()
-        sparse = levels > min(max(100, rows / 10), 1000) or levels == len(variable.codes) > 5
+        sparse = levels > max(100, rows / 10) or levels == len(variable.codes) > 5
         meant = variable.declared and not swept
         if (levels > max(10, rows / 2) and not meant) or (swept and sparse):
             return [

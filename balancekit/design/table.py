@@ -14,6 +14,7 @@ from balancekit.data.columns import MISSING_LEVEL, Covariate
 from balancekit.data.study import Study
 from balancekit.design.categories import Category, Variable, is_missing
 from balancekit.design.columns import interpret, read_column, read_levels
+from balancekit.design.frames import UNCOLLECTED
 from balancekit.support.arrays import Bools, Ints
 from balancekit.support.errors import BalanceError
 from balancekit.support.messages import listing, unknown
@@ -24,7 +25,9 @@ class Source:
 
     def __init__(self, frame: pd.DataFrame, title: str) -> None:
         self.frame, self.title = frame, title
-        self._keys = frame.columns.tolist()
+        self._keys, self._uncollected = frame.columns.tolist(), frame.attrs.get(UNCOLLECTED)
+        if self._uncollected is not None:
+            self._keys = list(dict.fromkeys([*self._uncollected.names, *self._keys]))
         self.names = dict(zip(map(str, self._keys), self._keys, strict=True))
 
     def series(self, name: str) -> "pd.Series[Any]":
@@ -32,7 +35,11 @@ class Source:
             raise self.unknown(name)
         if len(self.names) < len(self._keys) and Counter(map(str, self._keys))[name] > 1:
             raise BalanceError(f"The {self.title} has several columns named {name!r}. Rename them.")
-        series: "pd.Series[Any]" = self.frame[self.names[name]]
+        key = self.names[name]
+        is_here = self._uncollected is None or key in self.frame.columns
+        series: "pd.Series[Any]" = (
+            self.frame[key] if is_here else self._uncollected.series(name, self.frame)
+        )
         return series
 
     def unknown(self, name: str) -> BalanceError:
@@ -118,7 +125,8 @@ class Table:
 
     def code_levels(self, category: Category, levels: tuple[str, ...], name: str) -> Covariate:
         """The category under the fitted rows' `levels`. Any other level is an error."""
-        if new := [level for level in category.used().levels if level not in levels]:
+        code = {level: position for position, level in enumerate(levels)}
+        if new := [level for level in category.used().levels if level not in code]:
             raise BalanceError(
                 f"The {self.data.title} has levels of {name!r} that the data lacks: "
                 f"{listing(new)}. Merge them with other levels, or leave those rows out of the "
@@ -126,7 +134,6 @@ class Table:
             )
         if MISSING_LEVEL not in levels:
             self.require_complete(is_missing(category), name)
-        code = {level: position for position, level in enumerate(levels)}
         codes = np.array([code.get(level, -1) for level in (*category.levels, MISSING_LEVEL)])
         return Covariate(name, codes[category.codes], levels)
 

@@ -50,8 +50,12 @@ def read_treatment(expression: Expression, scope: Scope) -> Variable:
     return replace(arms, values=tuple(map(bool, arms.values))) if expression.logical else arms
 
 
-def exposure_of(treatment: Variable, rows: Ints, name: str, treated: object) -> Arms:
+def exposure_of(treatment: Variable | None, rows: Ints, name: str, treated: object) -> Arms:
     """The arms or the dose of the rows that take part. None of them may lack it."""
+    if treatment is None and treated is not None:
+        raise BalanceError("The formula has no treatment, so treated= does not apply.")
+    if treatment is None:
+        return Arms.of_one_sample(len(rows))
     if isinstance(treatment, Category):
         levels, focal = _settle_arms(treatment.take(rows), name, treated)
         return Arms(name, levels.values, levels.codes, focal)

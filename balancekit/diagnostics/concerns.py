@@ -1,19 +1,24 @@
 """Warnings about a set of weights: imbalance, small effective sizes and lack of overlap."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
+from balancekit.data.arms import Arms
+from balancekit.data.columns import Column
 from balancekit.data.sample import Product, WeightedSample
 from balancekit.diagnostics.doses import correlations, curved_dependence
-from balancekit.diagnostics.moments import arm_means, effective_sizes, kish_ess
-from balancekit.diagnostics.shapes import dominant_outliers, unequal_shapes
+from balancekit.diagnostics.moments import effective_sizes, kish_ess
+from balancekit.diagnostics.outliers import dominant_outliers
+from balancekit.diagnostics.overlap import no_overlap
+from balancekit.diagnostics.shapes import unequal_shapes
 from balancekit.diagnostics.steps import imbalance_over_time, step_concerns, unmodelled_history
 from balancekit.diagnostics.thresholds import BEYOND_CHANCE, LARGE_CORRELATION, LARGE_SMD
-from balancekit.support.messages import joined, kind_of, listing
+from balancekit.support.arrays import Floats
+from balancekit.support.messages import joined, kind_of
 
 TINY_ESS = 10
 TINY_ESS_SHARE = 0.1
-# Where the weights define the population, a level with less total weight counts as absent from it.
-_NEGLIGIBLE_WEIGHT = 0.5
 _MOST_ROWS = 30_000  # curved dependence is sought in a subsample of more
 
 
@@ -42,7 +47,7 @@ def concerns(sample: WeightedSample) -> list[str]:
         unequal_shapes,
         dominant_outliers,
         _tiny_arms,
-        _no_overlap,
+        no_overlap,
     ]
     if sample.arms.dose is not None:
         checks = [_other_population, _dependence, _imbalance, _tiny_arms]
@@ -100,19 +105,27 @@ def _other_population(sample: WeightedSample) -> list[str]:
 
 def _imbalance(sample: WeightedSample) -> list[str]:
     study, standardised = sample.study, sample.study.standardised
-    means = arm_means(standardised.own, study.arms.rows, sample.weights)
-    gaps = {"between the arms": np.ptp(means, axis=0)}
+    means, goal = standardised.sums(sample.arms.shares(sample.weights)), None
     if study.target is not None and sample.population.focal is None:
-        members = standardised.outside if study.population.outside else standardised.own
-        # The columns are centred on the whole sample.
-        goal = 0.0 if study.population.estimand == "ATE" else study.target @ members
+        goal = np.zeros(means.shape[1])  # the columns are centred on the whole sample
+        if study.population.estimand != "ATE":
+            goal = standardised.sums(study.target, outside=study.population.outside is not None)
+    return imbalance_concerns(standardised.columns, means, goal, lambda: study.smd_scale)
+
+
+def imbalance_concerns(
+    columns: Sequence[Column], means: Floats, goal: Floats | None, sds: Callable[[], Floats]
+) -> list[str]:
+    """From the arms' standardised means, and the target's unless that is an arm."""
+    gaps = {"between the arms": np.ptp(means, axis=0)}
+    if goal is not None:
         gaps["from the target population"] = np.abs(means - goal).max(axis=0)
     found = []
     for where, gap in gaps.items():
-        smd = gap / study.smd_scale if gap.max() > 1e-9 else gap
+        smd = gap / sds() if gap.max() > 1e-9 else gap
         if (count := np.count_nonzero(smd > LARGE_SMD)) > 0:
             others = f", and {count - 1} more are above {LARGE_SMD}" if count > 1 else ""
-            name = standardised.columns[int(smd.argmax())].name
+            name = columns[int(smd.argmax())].name
             found.append(
                 f"Large imbalance remains {where}: |SMD| is {smd.max():.2f} for {name!r}{others}."
             )
@@ -120,64 +133,18 @@ def _imbalance(sample: WeightedSample) -> list[str]:
 
 
 def _tiny_arms(sample: WeightedSample) -> list[str]:
-    """The threshold scales with the smallest arm, since few treated units need few controls."""
     arms = sample.arms
     before = effective_sizes(arms.rows, sample.study.sample_weight)
     after = effective_sizes(arms.rows, sample.weights)
+    return size_concerns(arms, list(map(len, arms.rows)), before, after)
+
+
+def size_concerns(arms: Arms, units: Sequence[int], before: Floats, after: Floats) -> list[str]:
+    """The threshold scales with the smallest arm, since few treated units need few controls."""
     floor = max(TINY_ESS_SHARE * before.min(), min(TINY_ESS, before.min() / 2))
     names = [f"Arm {label!r}" for label in arms.labels] if len(arms) > 1 else ["The study"]
     return [
-        f"{name} has an effective sample size of only {ess:.1f}, from {len(rows):,} units."
-        for name, ess, rows in zip(names, after, arms.rows, strict=True)
+        f"{name} has an effective sample size of only {ess:.1f}, from {count:,} units."
+        for name, ess, count in zip(names, after, units, strict=True)
         if ess < floor
     ]
-
-
-def _no_overlap(sample: WeightedSample) -> list[str]:
-    """Levels that the population has and an arm lacks, and numbers that separate two arms."""
-    study, arm_rows, own = sample.study, sample.arms.rows, len(sample.weights)
-    members = (sample.members > 0).astype(np.float64) if sample.population.fixed else sample.weights
-    covariates, of_members = study.design.covariates, slice(own)
-    if sample.population.margins is not None:  # a level that an arm lacks shows as imbalance
-        members = sample.weights
-    elif sample.population.outside is not None:
-        covariates, of_members = study.design.stacked().covariates, slice(own, None)
-    lacking, apart = [], []
-    for covariate in covariates:
-        values, levels = covariate.values, covariate.levels
-        if levels is None:
-            # Try each arm's first rows first: they usually show that the ranges overlap.
-            for most in (256, None):
-                by_arm = [values[rows[:most]] for rows in arm_rows]
-                low, high = max(x.min() for x in by_arm), min(x.max() for x in by_arm)
-                if low < high:
-                    break
-            if low < high:
-                continue
-            if (found := np.unique(values[:own])).size != 2:
-                apart += [covariate.name] if low > high else []
-                continue
-            # A published mean between the two values implies that both occur in the target.
-            present = np.array([members @ (values[of_members] != other) for other in found[::-1]])
-            values, levels = (values == found[1]).astype(np.intp), tuple(f"{v:.15g}" for v in found)
-        else:
-            present = np.bincount(
-                values[of_members].astype(np.intp, copy=False), members, len(levels)
-            )
-        codes = values.astype(np.intp, copy=False)
-        counts = np.array([np.bincount(codes[rows], minlength=len(levels)) for rows in arm_rows])
-        for level in np.flatnonzero((counts == 0).any(axis=0) & (present > _NEGLIGIBLE_WEIGHT)):
-            by_arm_text = ", ".join(
-                f"{count:,} in arm {label!r}"
-                for count, label in zip(counts[:, level], study.arms.labels, strict=True)
-            )
-            lacking.append(f"{covariate.name} = {levels[level]} ({by_arm_text})")
-    found_in_data = []
-    if lacking:
-        found_in_data.append(f"No overlap for {joined(lacking, 3, '; ')}.")
-    if apart:
-        sizes = " and ".join(f"{len(rows):,}" for rows in arm_rows)
-        found_in_data.append(
-            f"No overlap: the arms, of {sizes} units, are separated by {listing(apart)}."
-        )
-    return found_in_data

@@ -118,7 +118,7 @@ def censoring_columns(time: AtOneTime, extend: Extend) -> tuple[dict[str, Floats
     design, sampled = extend(study), study.sample_weight
     stayed = sampled * (time.factor.step.study.arms.codes[time.rows] == STAYED)
     shares = np.array([own / own.sum() for own in (sampled, stayed, time.weights)])
-    everyone, before, after = shares @ design.values
+    everyone, before, after = shares @ design.matrix
     sds = np.sqrt(design.variances(shares[:1])[0])
     sds[sds == 0] = 1.0
     table = {"mean_everyone": everyone, "mean_stayed_before": before, "mean_stayed": after}

@@ -3,10 +3,12 @@
 from dataclasses import replace
 from functools import partial
 from itertools import compress, product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from balancekit.data.arms import Arms, Pair
 from balancekit.data.columns import Column, Design
 from balancekit.data.periods import PERIOD
 from balancekit.data.sample import WeightedSample
@@ -15,7 +17,24 @@ from balancekit.diagnostics.distributions import Distributions, dense_ranks, ks_
 from balancekit.diagnostics.doses import correlations, curved_dependence
 from balancekit.diagnostics.steps import Extend, at_each_time, censoring_columns, in_arms, sample_at
 from balancekit.support.arrays import Floats, Ints
+from balancekit.support.coded import Coded, dense_part, some_columns
 from balancekit.support.errors import BalanceError
+
+Comparison = tuple[str, Pair]
+"""A stage, which is `"_before"` or `""` for after weighting, and two arms."""
+
+
+class Figures(NamedTuple):
+    """What a balance table of arms is made from."""
+
+    means: dict[str, Floats]
+    """By stage: arms by columns."""
+    goal: Floats | None
+    """The means of a fixed population."""
+    scale: Floats
+    """The SDs that standardise differences."""
+    variances: dict[str, Floats] | None = None
+    ks: dict[Comparison, Floats] | None = None
 
 
 def heterogeneity(sample: WeightedSample) -> float:
@@ -129,7 +148,7 @@ def _varying(study: Study, extend: Extend | None) -> Design:
     ).all():
         return design
     columns = tuple(compress(design.columns, kept))
-    return replace(design, values=design.values[:, kept], columns=columns)
+    return replace(design, matrix=some_columns(design.matrix, kept), columns=columns)
 
 
 def _of_a_dose(sample: WeightedSample, design: Design, full: bool) -> dict[str, Floats]:
@@ -148,7 +167,7 @@ def _of_a_dose(sample: WeightedSample, design: Design, full: bool) -> dict[str, 
     for stage in stages:
         table[f"correlation{stage}"][binary] /= np.sqrt(1 - shares @ shares)
     if (goal := study.target_means(design)) is not None:
-        table |= {"mean_target": goal, "mean": sample.shares @ design.values}
+        table |= {"mean_target": goal, "mean": sample.shares @ design.matrix}
         sds = study.sds if design is study.design else study.sds_of(design)
         table["smd_target"] = np.abs(table["mean"] - goal) / sds
     return table
@@ -157,28 +176,51 @@ def _of_a_dose(sample: WeightedSample, design: Design, full: bool) -> dict[str, 
 def _table(
     study: Study, design: Design, weights: Floats, scale: Floats, full: bool, mirrored: bool
 ) -> pd.DataFrame:
-    if (arms := study.arms).is_one_sample:
-        return _by_level(
-            _of_one_sample(study, design, weights, scale, full), design.columns, mirrored
-        )
+    arms, goal = study.arms, study.target_means(design)
     stages = {"_before": arms.shares(study.sample_weight), "": arms.shares(weights)}
-    means = {stage: shares @ design.values for stage, shares in stages.items()}
-    pairs, goal = arms.pairs, study.target_means(design)
-    if full:
+    means = {stage: shares @ design.matrix for stage, shares in stages.items()}
+    figures = Figures(means, goal, scale)
+    if full and not arms.is_one_sample:
         spread = {stage: design.variances(shares) for stage, shares in stages.items()}
-        ks = _ks(design, {(s, (a, b)): w[a] - w[b] for s, w in stages.items() for a, b in pairs})
+        gaps = {(s, (a, b)): w[a] - w[b] for s, w in stages.items() for a, b in arms.pairs}
+        figures = figures._replace(variances=spread, ks=_ks(design, gaps))
+    elif full and design.outside and not study.population.is_means:
+        # Published figures have no shape to compare with. A target's rows count as an arm before.
+        target = study.target
+        assert target is not None
+        wanted = design.outside.variances(target[None])
+        spread = {s: np.vstack([wanted, design.variances(w)]) for s, w in stages.items()}
+        gaps = {(stage, (1, 0)): np.append(shares, -target) for stage, shares in stages.items()}
+        figures = figures._replace(variances=spread, ks=_ks(design.stacked(), gaps))
+    return table_of(arms, design, figures, mirrored)
+
+
+def table_of(arms: Arms, design: Design, figures: Figures, mirrored: bool) -> pd.DataFrame:
+    """The balance table. Of `design`, only the columns' names and kinds are read."""
+    means, goal, scale, spread, ks = figures
+
+    def shapes(pair: Pair) -> dict[str, Floats]:
+        if spread is None or ks is None:
+            return {}
+        ratios = {
+            f"variance_ratio{s}": _ratio(design, *own[list(pair)]) for s, own in spread.items()
+        }
+        return ratios | {f"ks{stage}": ks[stage, pair] for stage in spread}
+
+    if arms.is_one_sample:
+        assert goal is not None
+        alone = {f"mean{stage}": own[0] for stage, own in means.items()} | {"mean_target": goal}
+        alone |= {f"smd{stage}": (own[0] - goal) / scale for stage, own in means.items()}
+        return _by_level(alone | shapes((1, 0)), design.columns, mirrored)
     tables = {}
-    for pair in pairs:
+    for pair in arms.pairs:
         one, other = pair
         table: dict[str, Floats] = {}
         for stage, mean in means.items():
             table[f"mean_treated{stage}"], table[f"mean_control{stage}"] = mean[one], mean[other]
         for stage, mean in means.items():
             table[f"smd{stage}"] = (mean[one] - mean[other]) / scale
-        if full:
-            for stage, variance in spread.items():
-                table[f"variance_ratio{stage}"] = _ratio(design, variance[one], variance[other])
-            table |= {f"ks{stage}": ks[stage, pair] for stage in stages}
+        table |= shapes(pair)
         if goal is not None:
             table["mean_target"] = goal
             gaps = (means[""][[one, other]] - table["mean_target"]) / scale
@@ -186,47 +228,27 @@ def _table(
         tables[f"{arms.labels[one]} vs {arms.labels[other]}"] = _by_level(
             table, design.columns, mirrored
         )
-    return pd.concat(tables, names=["contrast"]) if len(pairs) > 1 else tables.popitem()[1]
+    return pd.concat(tables, names=["contrast"]) if len(tables) > 1 else tables.popitem()[1]
 
 
-def _of_one_sample(
-    study: Study, design: Design, weights: Floats, scale: Floats, full: bool
-) -> dict[str, Floats]:
-    """The sample less its target. Published figures have no shape to compare with."""
-    target, goal = study.target, study.target_means(design)
-    assert target is not None
-    assert goal is not None
-    stages = {"_before": study.sample_weight, "": weights}
-    stages = {stage: own / own.sum() for stage, own in stages.items()}
-    table = {f"mean{stage}": shares @ design.values for stage, shares in stages.items()}
-    table |= {"mean_target": goal}
-    table |= {f"smd{stage}": (table[f"mean{stage}"] - goal) / scale for stage in stages}
-    if full and design.outside and not study.population.is_means:
-        wanted = design.outside.variances(target[None])[0]
-        for stage, shares in stages.items():
-            found = design.variances(shares[None])[0]
-            table[f"variance_ratio{stage}"] = _ratio(design, found, wanted)
-        gaps = {(stage, (0, 1)): np.append(shares, -target) for stage, shares in stages.items()}
-        table |= {f"ks{stage}": ks for (stage, _), ks in _ks(design.stacked(), gaps).items()}
-    return table
-
-
-_Key = tuple[str, tuple[int, int]]
-
-
-def _ks(design: Design, differences: dict[_Key, Floats]) -> dict[_Key, Floats]:
-    distances = {key: np.empty(len(design.columns)) for key in differences}
-    for j, column in enumerate(design.values.T):
+def _ks(design: Design, differences: dict[Comparison, Floats]) -> dict[Comparison, Floats]:
+    matrix, found = design.matrix, {}
+    distances = np.empty((dense_part(matrix).shape[1], len(differences)))
+    for own, column in zip(distances, dense_part(matrix).T, strict=True):
         ranks = dense_ranks(column)
-        for key, difference in differences.items():
-            distances[key][j] = ks_distance(ranks, difference)
-    return distances
+        own[:] = [ks_distance(ranks, difference) for difference in differences.values()]
+    for (key, difference), own in zip(differences.items(), distances.T, strict=True):
+        found[key] = (
+            matrix.joined(own, np.abs(difference @ matrix.levels))
+            if isinstance(matrix, Coded)
+            else own
+        )
+    return found
 
 
 def _ratio(design: Design, treated: Floats, control: Floats) -> Floats:
-    continuous = [column.kind == "continuous" for column in design.columns]
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(continuous, treated / control, np.nan)
+        return np.where(design.continuous, treated / control, np.nan)
 
 
 def _by_level(

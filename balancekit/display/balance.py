@@ -136,7 +136,7 @@ def drift(sample: WeightedSample) -> pd.DataFrame:
     if arms.treated is not None:
         groups["the treated"] = arms.rows[arms.treated]
     weighted, standardised = arms.shares(sample.weights).mean(axis=0), study.standardised
-    gaps = (weighted - arm_shares(list(groups.values()), study.sample_weight)) @ standardised.own
+    gaps = standardised.sums(weighted - arm_shares(list(groups.values()), study.sample_weight))
     names = [sample.labels(column.name) for column in standardised.columns]
     return pd.DataFrame((gaps / study.smd_scale).T, names, list(groups))
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -62,14 +63,30 @@ class Summary(str):
         return html("summary.html", summary=self.content)
 
 
-def summarise(sample: WeightedSample) -> Summary:
-    """What was done, to whom, and how well it worked."""
-    whole = distinct_rows(sample, full=sample.arms.dose is not None)
-    table, product = worst_rows(whole), sample.product
+class Findings(NamedTuple):
+    """All that a summary of arms needs from the rows."""
+
+    concerns: list[str]
+    table: pd.DataFrame
+    """As from `distinct_rows`."""
+    counts: pd.DataFrame
+    rows: int
+    """Their number in the user's frame."""
+
+
+def summarise(sample: WeightedSample, found: Findings | None = None) -> Summary:
+    """What was done, to whom, and how well it worked. With `found`, the sample needs no rows."""
+    if found is None:
+        whole = distinct_rows(sample, full=sample.arms.dose is not None)
+        found = Findings(concerns(sample), whole, counts(sample), len(sample.study.frame))
+    table, product = worst_rows(found.table), sample.product
+    over_time = product and sample.study.is_sequence
     content = Content(
-        concerns(sample),
-        _facts(sample),
-        steps.by_period(product, whole) if product and sample.study.is_sequence else _arms(sample),
+        found.concerns,
+        _facts(sample, found.rows),
+        steps.by_period(product, found.table)
+        if product and over_time
+        else _arms(sample, found.counts),
         _imbalances(sample, table),
         _overall(sample, table),
         _notes(sample),
@@ -86,7 +103,7 @@ def summarise(sample: WeightedSample) -> Summary:
     return summary
 
 
-def _facts(sample: WeightedSample) -> dict[str, str]:
+def _facts(sample: WeightedSample, rows: int) -> dict[str, str]:
     study, by, point = sample.study, sample.provenance.by, sample.provenance.point
     variables, columns = len(study.design.variables), len(study.design.columns)
     expanded = columns != variables and not study.is_sequence
@@ -112,8 +129,8 @@ def _facts(sample: WeightedSample) -> dict[str, str]:
     if by is not None:
         labels = listing([stratum.label for stratum in sample.strata], 5)
         facts["Strata"] = f"weighted within each of {len(sample.strata):,} levels of {by}: {labels}"
-    if rows := _left_out(study):
-        facts["Left out"] = rows
+    if left_out := _left_out(study, rows):
+        facts["Left out"] = left_out
     trims = [restricted(study, each) for each in study.restrictions]
     trims += [f"weights {trim} ({count:,})" for trim, count in sample.provenance.trims]
     if trims:
@@ -143,11 +160,11 @@ def restricted(study: Study, restriction: Restriction) -> str:
     return f"units with a {restriction.reason} were left out ({lost})"
 
 
-def _left_out(study: Study) -> str | None:
+def _left_out(study: Study, rows: int) -> str | None:
     """The rows that take no part, with the reasons."""
     reasons = ", ".join(f"{why}: {count:,}" for why, count in study.left_out.items() if count)
     total = sum(study.left_out.values())
-    return f"{total:,} of {len(study.frame):,} rows ({reasons})" if total else None
+    return f"{total:,} of {rows:,} rows ({reasons})" if total else None
 
 
 def _distance(sample: WeightedSample) -> str:
@@ -180,8 +197,8 @@ def _treatment(sample: WeightedSample) -> str:
     return f"{arms.name} has {len(arms)} arms{focal}"
 
 
-def _arms(sample: WeightedSample) -> pd.DataFrame:
-    study, table = sample.study, counts(sample)
+def _arms(sample: WeightedSample, table: pd.DataFrame) -> pd.DataFrame:
+    study = sample.study
     shown = {
         "units": ("Units", 0),
         "kept": ("Kept", 0),
@@ -192,7 +209,7 @@ def _arms(sample: WeightedSample) -> pd.DataFrame:
     if study.sample_weight_name is None:
         del shown["ess_before"]
     if study.arms.is_one_sample:
-        table["design_effect"] = table["kept"] / table["ess"]
+        table = table.assign(design_effect=table["kept"] / table["ess"])
         shown["design_effect"] = ("Design effect", 2)
     names = [sample.labels.level(study.arms.name, arm) for arm in study.arms.labels]
     if len(names) == 2:

@@ -1,7 +1,8 @@
 """One pass or fail answer against thresholds of balance."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import pandas as pd
 
@@ -119,14 +120,18 @@ def verdict(
     variance_ratio: float | None,
     ks: float | None,
     correlation: float | None,
+    table: Callable[..., pd.DataFrame] | None = None,
 ) -> Verdict:
-    """Test the balance table against the thresholds that are not None."""
+    """Test the balance table against the thresholds that are not None.
+
+    `table` stands in for `distinct_rows`, for a sample without rows.
+    """
     asked = {"smd": smd, "variance_ratio": variance_ratio, "ks": ks, "correlation": correlation}
     thresholds = {name: limit for name, limit in asked.items() if limit is not None}
     for name, limit in thresholds.items():
         check_threshold(name, limit, name)
     only_means = variance_ratio is None and ks is None and len(sample.arms) > 1
-    return judge(sample, distinct_rows(sample, full=not only_means), thresholds)
+    return judge(sample, (table or partial(distinct_rows, sample))(full=not only_means), thresholds)
 
 
 def judge(sample: WeightedSample, table: pd.DataFrame, thresholds: dict[str, float]) -> Verdict:

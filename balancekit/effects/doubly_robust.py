@@ -91,7 +91,7 @@ class DoublyRobust(Means):
     def _predict(self, sample: WeightedSample, arms: list[int]) -> Floats:
         further = []
         if self.terms is not None:
-            further += list(self.terms.stacked_values().T)
+            further += list(np.asarray(self.terms.stacked_matrix()).T)
         if (groups := self.subgroup) is not None:
             further += _indicators(np.append(groups.codes, groups.outside))
         y = self.outcome.values

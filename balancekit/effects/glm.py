@@ -6,7 +6,7 @@ import numpy as np
 
 from balancekit.effects.statistic import sum_by
 from balancekit.numerics.newton import minimise
-from balancekit.numerics.rows import weighted_gram
+from balancekit.numerics.products import weighted_gram
 from balancekit.support.arrays import Bools, Floats, Ints
 from balancekit.support.errors import BalanceError
 
@@ -39,7 +39,8 @@ class _Point:
         self.gradient = -(glm.shares * self.residuals) @ glm.basis / glm.scale
 
     def hessian(self) -> Floats:
-        return weighted_gram(self._glm.basis, self._glm.shares * self.variance) / self._glm.scale
+        glm = self._glm
+        return np.asarray(weighted_gram(glm.basis, glm.shares * self.variance) / glm.scale)
 
     def proves_unbounded(self, penalty: float) -> bool:
         return False

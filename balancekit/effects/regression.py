@@ -19,7 +19,7 @@ from balancekit.effects.inference import Inference
 from balancekit.effects.models import Model
 from balancekit.effects.printed import Printed, interval_cells
 from balancekit.effects.reading import require_outcome
-from balancekit.numerics.rows import weighted_gram
+from balancekit.numerics.products import weighted_gram
 from balancekit.support.errors import BalanceError, warn
 from balancekit.support.memory import require_memory
 from balancekit.support.messages import listing, unknown

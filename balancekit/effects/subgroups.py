@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-lazy from scipy.sparse import coo_array
 lazy from scipy.special import chdtrc, fdtrc
 
 from balancekit.data.sample import WeightedSample
@@ -21,9 +20,9 @@ def balance_note(sample: WeightedSample, groups: Subgroups) -> str:
     """A note on the largest SMD within a subgroup, which overall balance does not limit."""
     standardised, shape = sample.study.standardised, (len(sample.arms), len(groups.levels))
     cell = np.ravel_multi_index((sample.arms.codes, groups.codes), shape)
-    by_cell = coo_array((sample.weights, (cell, np.arange(len(cell)))), (np.prod(shape), len(cell)))
-    sums = (by_cell @ standardised.own).reshape(*shape, -1)
-    means, worst = sums / by_cell.sum(axis=1).reshape(*shape, 1), []
+    shares = sample.weights / np.bincount(cell, sample.weights).clip(1e-300)[cell]
+    cells = (standardised.sums(shares * (cell == k)) for k in range(np.prod(shape)))
+    means, worst = np.reshape(list(cells), (*shape, -1)), []
     for level, smd in zip(
         groups.levels, np.ptp(means, axis=0) / sample.study.smd_scale, strict=True
     ):

@@ -63,7 +63,9 @@ def _table(part: Part) -> pd.DataFrame:
         basis = np.append(0, kept + 1)
         products = gram[np.ix_(basis, basis)]
         estimates = np.linalg.solve(products, gram[basis] @ estimates)
-        change = in_data_units(np.linalg.solve(products, (design.T @ equations.design)[basis]))
+        change = in_data_units(
+            np.linalg.solve(products, (design.T @ np.asarray(equations.design))[basis])
+        )
         errors = _standard_errors(equations, change, part)
     estimates, margins = in_data_units(estimates), ndtri((1 + COEFFICIENT_LEVEL) / 2) * errors
     terms = pd.Index([INTERCEPT, *(standardised.columns[j].name for j in kept)], name="term")

@@ -17,6 +17,7 @@ from balancekit.fitting.procedure import Procedure
 from balancekit.fitting.products import fit_study
 from balancekit.learners.imputation import Imputer
 from balancekit.support.arrays import Ints
+from balancekit.support.coded import dense_part
 from balancekit.support.errors import BalanceError, PluginError
 from balancekit.support.memory import require_memory
 from balancekit.support.parallel import parallel_map
@@ -64,7 +65,7 @@ class ImputedFit(Fit):
 def impute(study: Study, given: Ingredients, count: int, procedure: Procedure) -> Filling:
     import sklearn.linear_model  # noqa: F401  # loads the libraries whose threads are limited below
 
-    size = study.frame.size + 3 * study.design.values.size
+    size = study.frame.size + 3 * dense_part(study.design.matrix).size
     require_memory(float(count * size), f"{count:,} imputations", "Ask for fewer imputations=.")
     imputer, seeds = (
         Imputer.of(given, study.arms.codes),

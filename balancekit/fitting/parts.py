@@ -1,5 +1,6 @@
 """One balancer on one stratum: its solution, and what it takes a solver to give."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple, Self
@@ -73,7 +74,14 @@ class Deferred:
     @cached_property
     def solution(self) -> Solution:
         """Its equations and its rule are of use only if it has the stored weights."""
-        solution = self._solved.solution
+        solution, arm = self._solved.solution, self.study.standardised.arm
+        # Each arm's scale is free, and need not be the same in every release.
+        own = slice(len(self.study.rows))
+        factors = np.bincount(arm[own], self.stored[own]) / np.bincount(
+            arm[own], solution.weights[own]
+        )
+        rule = solution.rule and partial(_rescaled, solution.rule, factors)
+        solution = replace(solution, weights=solution.weights * factors[arm], rule=rule)
         if np.abs(solution.weights - self.stored).max() > _REPRODUCED * self.stored.mean():
             raise BalanceError(
                 f"This needs the fitted model, and fitting {self.procedure.method.name!r} again "
@@ -180,3 +188,7 @@ def _uniform(study: Study) -> Solution:
 
 def _by_arm(factors: Floats, rows: NewRows) -> Floats:
     return np.asarray(rows.sample_weight * factors[rows.arm])
+
+
+def _rescaled(rule: Callable[[NewRows], Floats], factors: Floats, rows: NewRows) -> Floats:
+    return np.asarray(rule(rows) * factors[rows.arm])

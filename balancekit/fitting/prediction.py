@@ -14,6 +14,7 @@ from balancekit.support.messages import listing
 
 # A rule repeats the solver's weights to about this share, and a trim must not tell the two apart.
 _RULE_ROUNDING = 1e-8
+_VALUES_AT_ONCE = 10_000_000
 _CHECKED_ROWS = 100
 _EXTREME = 5
 
@@ -42,7 +43,11 @@ def require_rule(fit: Fit) -> None:
         assert rule is not None
         rows = slice(0, len(part.weights), 1 + len(part.weights) // _CHECKED_ROWS)
         dose = None if part.study.arms.dose is None else own.dose[0][rows]
-        found = rule(NewRows(own.X[rows], own.arm[rows], own.sample_weight[rows], dose))
+        found = rule(
+            NewRows(
+                own.scaling.apply(own.values[rows]), own.arm[rows], own.sample_weight[rows], dose
+            )
+        )
         if not np.allclose(found, part.weights[rows], 1e-5, 1e-8 * part.weights.max()):
             raise PluginError(
                 f"The rule of method {method.name!r} does not give its own rows their weights. "
@@ -57,7 +62,11 @@ def predict(fit: Fit, new: CodedRows) -> Floats:
     for number, part in enumerate(fit.parts):
         fitted_cell[part.rows.own] += number * arms
         if len(rows := np.flatnonzero(stratum == number)):
-            weights[rows] = _by_rule(fit, part, new, rows)
+            # A rule takes a column for every level, so it gets a few rows at a time.
+            for some in np.array_split(
+                rows, 1 + len(rows) * new.values.shape[1] // _VALUES_AT_ONCE
+            ):
+                weights[some] = _by_rule(fit, part, new, some)
     cell = stratum * arms + new.arm
 
     def scaled(weights: Floats, before: Floats, after: Floats) -> Floats:
@@ -99,10 +108,12 @@ def _parts_of(fit: Fit, new: CodedRows) -> Ints:
 
 
 def _by_rule(fit: Fit, part: Part, new: CodedRows, rows: Ints) -> Floats:
-    study, values, rule = part.study, new.values[rows], part.source.solution.rule
+    study, values, rule = part.study, np.asarray(new.values[rows]), part.source.solution.rule
     assert rule is not None
     constant = np.flatnonzero(~study.design.varying)
-    differs = ~np.isclose(values[:, constant], study.design.values[0, constant], rtol=1e-9, atol=0)
+    differs = ~np.isclose(
+        values[:, constant], np.asarray(study.design.matrix[:1])[0, constant], rtol=1e-9, atol=0
+    )
     if len(unseen := constant[differs.any(axis=0)]):
         where = "" if part.label is None else f" of the stratum {part.label!r}"
         raise BalanceError(

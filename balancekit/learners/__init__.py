@@ -12,10 +12,12 @@ from balancekit.learners.interface import (
     Task,
     grid,
 )
-from balancekit.learners.links import LinkName
+from balancekit.learners.likelihood import Maximum
+from balancekit.learners.links import LINKS, LinkName
 from balancekit.learners.logistic import (
     Logistic,
     LogisticFit,
+    fit_classes,
     fit_logistic,
     ridge_logistic,
 )
@@ -32,6 +34,7 @@ from balancekit.learners.search import minimise
 from balancekit.learners.splits import cross_fit, folds, holdout
 
 __all__ = [
+    "LINKS",
     "LOG_ZERO",
     "Boosting",
     "Classes",
@@ -43,6 +46,7 @@ __all__ = [
     "LinkName",
     "Logistic",
     "LogisticFit",
+    "Maximum",
     "Model",
     "ModelPath",
     "NormalDose",
@@ -50,6 +54,7 @@ __all__ = [
     "Task",
     "calibrated",
     "cross_fit",
+    "fit_classes",
     "fit_logistic",
     "folds",
     "grid",

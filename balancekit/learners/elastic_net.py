@@ -16,7 +16,7 @@ from balancekit.learners.interface import LinearModel, ModelPath, Prediction, Ta
 from balancekit.learners.logistic import Iterate, descend
 from balancekit.learners.propensity import log_probabilities, of_own_class
 from balancekit.numerics import Floats
-from balancekit.numerics.rows import weighted_gram
+from balancekit.numerics.products import weighted_gram
 from balancekit.support.linalg import row_space_axes
 
 _PENALTIES = (1e-5, 10.0)

@@ -10,7 +10,6 @@ lazy from scipy.special import log_ndtr, ndtri
 from balancekit.contract.balancer import NewRows
 from balancekit.learners.interface import LinearModel
 from balancekit.learners.propensity import log_probabilities, of_own_class, with_reference
-from balancekit.numerics.rows import weighted_gram
 from balancekit.support.arrays import Floats, Ints
 
 LinkName = Literal["logit", "probit"]
@@ -35,16 +34,11 @@ class Logit:
         is_own = labels == np.arange(1, len(log_p))[:, None]
         return np.asarray(weights * (is_own - np.exp(log_p[1:])))
 
-    def information(
-        self, design: Floats, labels: Ints, weights: Floats, index: Floats, log_p: Floats
-    ) -> Floats:
+    def curvature(self, labels: Ints, weights: Floats, index: Floats, log_p: Floats) -> Floats:
+        """For each pair of indices, the size of the log likelihood's second derivative."""
         p = np.exp(log_p[1:])
-        classes, width = len(p), design.shape[1]
-        blocks = np.zeros((classes, width, classes, width))
-        for a, b in combinations_with_replacement(range(classes), 2):
-            total = weighted_gram(design, weights * p[a] * (1 - p[a] if a == b else p[b]))
-            blocks[a, :, b] = blocks[b, :, a] = total if a == b else -total
-        return blocks.reshape(classes * width, -1)
+        pairs = combinations_with_replacement(range(len(p)), 2)
+        return np.array([weights * p[a] * (1 - p[a] if a == b else p[b]) for a, b in pairs])
 
     def model(self, coefficients: Floats) -> LinearModel:
         return LinearModel(with_reference(coefficients))
@@ -63,11 +57,9 @@ class Probit(Logit):
         mills = np.exp(-np.square(index.T) / 2 - of_own_class(log_p, labels)) / np.sqrt(2 * np.pi)
         return np.asarray(weights * (2 * labels - 1) * mills)
 
-    def information(
-        self, design: Floats, labels: Ints, weights: Floats, index: Floats, log_p: Floats
-    ) -> Floats:
-        slope = self.residuals(labels, np.ones(len(labels)), index, log_p)[0]
-        return weighted_gram(design, weights * (slope * (slope + index[:, 0])).clip(0))
+    def curvature(self, labels: Ints, weights: Floats, index: Floats, log_p: Floats) -> Floats:
+        slope = self.residuals(labels, np.ones(len(labels)), index, log_p)
+        return np.asarray(weights * (slope * (slope + index.T)).clip(0))
 
     def model(self, coefficients: Floats) -> LinearModel:
         return ProbitModel(with_reference(coefficients))
@@ -84,3 +76,4 @@ class ProbitModel(LinearModel):
 
 
 LINKS: dict[LinkName, Logit] = {"logit": Logit(), "probit": Probit()}
+"""By name, each link's `log_p(index)`, its `residuals` and its `model(coefficients)`."""

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from balancekit.data.equations import Equations
-from balancekit.numerics.rows import weighted_gram
+from balancekit.numerics.products import weighted_gram
 from balancekit.support.arrays import Floats
 from balancekit.support.errors import BalanceError
 

@@ -1,12 +1,14 @@
 """From the probabilities of each class to weights. A class is an arm, or an outside target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 lazy from scipy.optimize import minimize
 
+from balancekit.contract.block_problem import BlockProblem
 from balancekit.contract.problem import Problem
+from balancekit.data.block import Block
 from balancekit.numerics import Floats, Ints
 
 LOG_ZERO = -1e6
@@ -47,6 +49,8 @@ def with_reference(index: Floats) -> Floats:
 
 def of_own_class(values: Floats, labels: Ints) -> Floats:
     """From classes by rows, each row's value for the class that it is in."""
+    if len(values) == 2:
+        return np.asarray(np.where(labels, values[1], values[0]))
     return values[labels, np.arange(len(labels))]
 
 
@@ -101,18 +105,28 @@ class Classes:
     """The class that is itself the target population."""
 
     @classmethod
-    def of(cls, problem: Problem) -> Self:
-        """The classes of a problem.
+    def of(cls, problem: BlockProblem) -> Self:
+        """The classes of a problem. Unless it is a `Problem`, they have no rows yet.
 
         Args:
             problem: The problem.
         """
-        names = tuple(f"arm {label!r}" for label in problem.arm_labels)
-        labels, focal = problem.arm, problem.focal
+        names, focal = tuple(f"arm {label!r}" for label in problem.arm_labels), problem.focal
         if problem.estimand == "target":
             focal, names = len(names), (*names, "the target")
-            labels = np.where(labels < 0, focal, labels)
-        return cls(labels, names, problem.sample_weight, problem.estimand, focal)
+        classes = cls(np.empty(0, dtype=np.intp), names, np.empty(0), problem.estimand, focal)
+        return classes.on(problem.block) if isinstance(problem, Problem) else classes
+
+    def on(self, block: Block) -> Self:
+        """The same classes, of other rows.
+
+        Args:
+            block: Those rows.
+        """
+        labels = block.arm
+        if self.estimand == "target":
+            labels = np.where(labels < 0, len(self.names) - 1, labels)
+        return replace(self, labels=labels, sample_weight=block.sample_weight)
 
     def log_tilt(self, log_p: Floats) -> Floats:
         """The log density ratio of the target population to the whole sample, up to a constant.

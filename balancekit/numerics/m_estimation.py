@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from balancekit.data.equations import Equations
-from balancekit.numerics.rows import weighted_gram
+from balancekit.numerics.products import Square, assembled, plus_diagonal, solve, weighted_gram
 from balancekit.support.arrays import Bools, Floats, row_blocks
 
 __all__: list[str] = []
 
 _STEP = 1e-5
+_SINGULAR = 1e-10
 
 
 class LinearisedEquations:
@@ -30,7 +31,7 @@ class LinearisedEquations:
         total = np.zeros((len(growth), design.shape[1], by_log_weight.shape[1]))
         for rows in row_blocks(design):
             for own, rate in zip(total, growth, strict=True):
-                own += (design[rows].T * rate[: len(design)][rows]) @ by_log_weight[rows]
+                own += ((by_log_weight[rows].T * rate[: len(design)][rows]) @ design[rows]).T
         return total
 
     def influence(self, gradient: Floats) -> Floats:
@@ -39,15 +40,15 @@ class LinearisedEquations:
 
     def influence_blocks(self, gradient: Floats) -> Iterator[tuple[slice, Floats]]:
         """`influence` for a few rows at a time, so that all of it need not be held."""
-        design, goals, (m, q, r) = self._equations.design, self._equations.goals, gradient.shape
-        scaled, norms = self._jacobian
-        wanted = gradient.reshape(m * q, r) * self._used.reshape(-1, 1) / norms
-        # Least squares, because a level that one arm lacks leaves a coefficient undetermined.
-        solved = (np.linalg.lstsq(scaled, wanted, rcond=1e-10)[0] / norms).reshape(m, q, r)
+        return self.scores_times(adjoint(self.jacobian, gradient * self._used[:, :, None]))
+
+    def scores_times(self, solved: Floats) -> Iterator[tuple[slice, Floats]]:
+        """For a few rows at a time, their scores times the result of `adjoint`."""
+        design, goals = self._equations.design, self._equations.goals
         for rows in row_blocks(design):
-            block = np.zeros((r, len(design[rows])))
+            block = np.zeros((solved.shape[2], len(own := design[rows])))
             for coefficients, residuals in zip(solved, self._residuals[rows].T, strict=True):
-                block += coefficients.T @ (design[rows].T * residuals)
+                block += (own @ coefficients).T * residuals
             if goals is not None:
                 block -= solved[0, : goals.shape[1]].T @ goals[rows].T
             yield rows, block.T
@@ -73,21 +74,36 @@ class LinearisedEquations:
         return found
 
     @cached_property
-    def _jacobian(self) -> tuple[Floats, Floats]:
-        """Its transpose, scaled to a unit diagonal, and the scales."""
+    def jacobian(self) -> Square:
+        """That of the equations' sums over these rows, in each index's coefficients in turn."""
         design, residuals_at = self._equations.design, self._equations.residuals
-        (m, q), widths = self._used.shape, self._used.sum(axis=1)
-        jacobian = np.zeros((m, q, m, q))
+        (m, q), widths, columns = self._used.shape, self._used.sum(axis=1), []
         for j, step in enumerate(_STEP * np.eye(m)):
             change = residuals_at(self._index + step) - residuals_at(self._index - step)
+            parts = []
             for k, slopes in enumerate(change.T / (2 * _STEP)):
                 if (narrow := min(widths[k], widths[j])) == q:
-                    jacobian[k, :, j] = weighted_gram(design, slopes)
-                else:
-                    block = (design[:, :narrow].T * slopes) @ design[:, : max(widths[[k, j]])]
-                    jacobian[k, : widths[k], j, : widths[j]] = (
-                        block if widths[k] == narrow else block.T
-                    )
-        norms = np.sqrt(np.abs(np.einsum("kqkq->kq", jacobian))).reshape(-1, 1)
-        norms[norms == 0] = 1.0
-        return jacobian.reshape(m * q, -1).T / norms / norms.T, norms
+                    parts.append(weighted_gram(design, slopes))
+                    continue
+                dense, part = np.asarray(design), np.zeros((q, q))
+                block = (dense[:, :narrow].T * slopes) @ dense[:, : max(widths[[k, j]])]
+                part[: widths[k], : widths[j]] = block if widths[k] == narrow else block.T
+                parts.append(part)
+            columns.append(parts)
+        return assembled(list(zip(*columns, strict=True)))
+
+
+def adjoint(jacobian: Square, gradient: Floats) -> Floats:
+    """m × q × r: the inverse of the transposed Jacobian, times a `gradient`.
+
+    A level that one arm lacks leaves a coefficient undetermined, so the Jacobian may be singular.
+    """
+    diagonal = jacobian.diagonal()
+    norms = np.sqrt(np.abs(diagonal) + (diagonal == 0))[:, None]
+    scaled, wanted = jacobian.T / norms / norms.T, gradient.reshape(len(norms), -1) / norms
+    if isinstance(scaled, np.ndarray):
+        solved = np.linalg.lstsq(scaled, wanted, rcond=_SINGULAR)[0]
+    else:
+        ridge = np.where(diagonal == 0, 1.0, _SINGULAR * np.sign(diagonal))
+        solved = solve(plus_diagonal(scaled, ridge), wanted * (diagonal != 0)[:, None])
+    return np.asarray(solved / norms).reshape(gradient.shape)

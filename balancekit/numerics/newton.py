@@ -1,13 +1,14 @@
 """Damped Newton steps for a smooth function plus a weighted L1 penalty."""
 
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from balancekit.numerics import Floats
+from balancekit.numerics.products import Square, plus_diagonal, solve
 
-__all__ = ["Evaluation", "Minimum", "minimise"]
+__all__ = ["Evaluation", "Minimum", "minimise", "minimise_together"]
 
 _MOST_HALVINGS = 60
 
@@ -37,7 +38,7 @@ class Evaluation(Protocol):
     def gradient(self) -> Floats:
         """The gradient in the coefficients."""
 
-    def hessian(self) -> Floats:
+    def hessian(self) -> Square:
         """The Hessian, or a positive semi-definite approximation of it."""
 
     def proves_unbounded(self, penalty: float) -> bool:
@@ -73,7 +74,7 @@ def minimise[Point: Evaluation](
     penalty: Floats,
     tick: Callable[[], object],
     *,
-    hessian: Floats | None = None,
+    hessian: Square | None = None,
     precision: float = 1e-9,
     most_steps: int = 300,
 ) -> Minimum[Point]:
@@ -104,7 +105,65 @@ def minimise[Point: Evaluation](
         >>> np.allclose(found.point.coefficients, [2, 0])
         True
     """
-    reuse, damping, last = hessian is not None, 0.01, np.inf
+    return minimise_together(
+        lambda asked: [at(asked[0])],
+        [point],
+        [penalty],
+        tick,
+        hessians=[hessian],
+        precision=precision,
+        most_steps=most_steps,
+    )[0]
+
+
+def minimise_together[Point: Evaluation](
+    at: Callable[[Mapping[int, Floats]], Sequence[Point]],
+    points: Sequence[Point],
+    penalties: Sequence[Floats],
+    tick: Callable[[], object],
+    *,
+    hessians: Sequence[Square | None] | None = None,
+    precision: float = 1e-9,
+    most_steps: int = 300,
+) -> list[Minimum[Point]]:
+    """`minimise` for several functions in step, so that one pass over the rows serves them all.
+
+    Args:
+        at: From the coefficients of some functions, by position, to their evaluations in order.
+        points: For each function, as in `minimise`.
+        penalties: Likewise.
+        tick: Called after each pass.
+        hessians: Likewise.
+        precision: As in `minimise`.
+        most_steps: As in `minimise`.
+
+    Examples:
+        >>> from balancekit.numerics.newton import minimise_together
+        >>> minimise_together(lambda asked: [], [], [], lambda: None)
+        []
+    """
+    starts = zip(points, penalties, hessians or [None] * len(points), strict=True)
+    runs = [_steps(*start, precision, most_steps) for start in starts]
+    answers: dict[int, Any] = dict.fromkeys(range(len(runs)))
+    found: dict[int, Minimum[Point]] = {}
+    while True:
+        asked = {}
+        for k, answer in answers.items():
+            try:
+                asked[k] = runs[k].send(answer)
+            except StopIteration as finished:
+                found[k] = finished.value
+        if not asked:
+            return [found[k] for k in range(len(runs))]
+        answers = dict(zip(asked, at(asked), strict=True))
+        tick()
+
+
+def _steps[Point: Evaluation](
+    point: Point, penalty: Floats, hessian: Square | None, precision: float, most_steps: int
+) -> Generator[Floats, Point, Minimum[Point]]:
+    """It yields the coefficients to evaluate, and is sent each evaluation."""
+    reuse, damping, last = isinstance(hessian, np.ndarray), 0.01, np.inf
     for iteration in range(most_steps + 1):
         coefficients, gradient = point.coefficients, point.gradient
         cost = float(penalty @ np.abs(coefficients))
@@ -117,13 +176,13 @@ def minimise[Point: Evaluation](
         if hessian is None or not reuse or violation > 0.3 * last:
             hessian = point.hessian()
         # The ridge vanishes with the violation, so singular problems converge as fast as others.
-        ridge = max(damping * min(violation, 1.0), 1e-20) + 1e-13 * np.diag(hessian)
-        step = _step(hessian + np.diag(ridge), gradient, coefficients, penalty)
+        ridge = max(damping * min(violation, 1.0), 1e-20) + 1e-13 * hessian.diagonal()
+        step = _step(plus_diagonal(hessian, ridge), gradient, coefficients, penalty)
         promised = gradient @ step + penalty @ np.abs(coefficients + step) - cost
         rounding = 1e-14 * (abs(point.value) + np.abs(coefficients).sum())
         for halvings in range(_MOST_HALVINGS):
             moved = coefficients + step
-            trial = at(moved)
+            trial = yield moved
             change = trial.value + penalty @ np.abs(moved) - point.value - cost
             if change <= 1e-4 * promised / 2**halvings + rounding:
                 break
@@ -134,7 +193,6 @@ def minimise[Point: Evaluation](
         point, last = trial, violation
         if reuse:
             hessian = _bfgs(hessian, step, point.gradient - gradient)
-        tick()
     return Minimum(point, violation, iteration)
 
 
@@ -153,8 +211,10 @@ def _bfgs(hessian: Floats, step: Floats, change: Floats) -> Floats:
     return updated
 
 
-def _step(hessian: Floats, gradient: Floats, origin: Floats, penalty: Floats) -> Floats:
+def _step(hessian: Square, gradient: Floats, origin: Floats, penalty: Floats) -> Floats:
     """To the minimum of the quadratic model plus the penalty, by an active-set method."""
+    if not penalty.any():
+        return solve(hessian, -gradient)
     step, signs, kinked = np.zeros(len(origin)), np.sign(origin), penalty > 0
     settled = False
     for _ in range(10 * len(origin)):
@@ -166,7 +226,7 @@ def _step(hessian: Floats, gradient: Floats, origin: Floats, penalty: Floats) ->
             signs[entering] = -np.sign(slope[entering])
         free = np.flatnonzero(~kinked | (signs != 0))
         pull = slope[free] + signs[free] * penalty[free]
-        move = np.linalg.solve(hessian[np.ix_(free, free)], -pull)
+        move = solve(hessian[free][:, free], -pull)
         here = origin[free] + step[free]
         crossing = kinked[free] & (signs[free] * (here + move) < 0)
         reach = np.divide(-here, move, out=np.ones(len(free)), where=crossing)

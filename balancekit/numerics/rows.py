@@ -1,6 +1,6 @@
 """Sums and groupings over the rows of a problem."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,9 +9,9 @@ import pandas as pd
 
 from balancekit.contract.balancer import NewRows
 from balancekit.contract.problem import Problem
+from balancekit.data.block import Block
 from balancekit.diagnostics import largest_smd
 from balancekit.support.arrays import Floats, Ints, row_blocks
-from balancekit.support.memory import require_square
 
 __all__ = [
     "Merged",
@@ -24,17 +24,16 @@ __all__ = [
     "propensity_columns",
     "rank_within",
     "target_of",
-    "weighted_gram",
 ]
 
 _SAME_DIGITS = 9  # standardised values that agree this far differ only by rounding
 
 
-def target_of(problem: Problem) -> Floats:
+def target_of(problem: Problem | Block) -> Floats:
     """`problem.target`, typed as never None, for a method all of whose estimands have one.
 
     Args:
-        problem: A problem whose estimand is neither `"ATO"` nor `"subset"`.
+        problem: A problem whose estimand is neither `"ATO"` nor `"subset"`, or a block of one.
 
     Examples:
         >>> from balancekit.numerics.rows import target_of
@@ -62,26 +61,6 @@ def max_smd(problem: Problem, weights: Floats) -> float:
         groups.append(np.flatnonzero(problem.arm < 0))
         weights = np.where(problem.arm < 0, target_of(problem), weights)
     return largest_smd(problem.X, problem.smd_scale, groups, weights)
-
-
-def weighted_gram(design: Floats, weights: Floats) -> Floats:
-    """Σ w·xxᵀ over the rows x, without a copy of the design.
-
-    Args:
-        design: Rows by columns.
-        weights: One for each row, of either sign.
-
-    Examples:
-        >>> from balancekit.numerics.rows import weighted_gram
-        >>> weighted_gram(np.array([[1.0, 0.0], [1.0, 2.0]]), np.array([4.0, 1.0])).tolist()
-        [[5.0, 2.0], [2.0, 4.0]]
-    """
-    require_square(design.shape[1])
-    gram, signed = np.zeros((design.shape[1],) * 2), bool((weights < 0).any())
-    for rows in row_blocks(design) if weights.any() else ():
-        block = design[rows] * (weights[rows, None] if signed else np.sqrt(weights[rows, None]))
-        gram += block.T @ (design[rows] if signed else block)
-    return gram
 
 
 def dose_design(X: Floats, dose: Floats) -> Floats:
@@ -207,16 +186,16 @@ def fitted_positions(problem: Problem, rows: NewRows) -> Ints:
     return np.append(distinct, -1)[fitted[distinct].get_indexer(hashes(rows.X, rows.arm))]
 
 
-def propensity_columns(problem: Problem, logits: Floats) -> dict[str, Floats]:
+def propensity_columns(labels: Sequence[object], logits: Floats) -> dict[str, Floats]:
     """For `Solution.columns`: the probability of treatment, or with many arms that of each.
 
     Args:
-        problem: The problem, for its arms' labels.
+        labels: The problem's `arm_labels`.
         logits: Arms by rows: the log probabilities, up to a constant in each row.
 
     Examples:
         >>> from balancekit.numerics.rows import propensity_columns
-        >>> propensity_columns(problem, np.zeros((2, 500)))["propensity"][:2].tolist()
+        >>> propensity_columns(problem.arm_labels, np.zeros((2, 500)))["propensity"][:2].tolist()
         [0.5, 0.5]
     """
     if len(logits) == 1:  # one sample has no treatment
@@ -225,9 +204,7 @@ def propensity_columns(problem: Problem, logits: Floats) -> dict[str, Floats]:
     probabilities /= probabilities.sum(axis=0)
     if len(probabilities) == 2:
         return {"propensity": probabilities[1]}
-    return {
-        f"propensity_{label}": p for label, p in zip(problem.arm_labels, probabilities, strict=True)
-    }
+    return {f"propensity_{label}": p for label, p in zip(labels, probabilities, strict=True)}
 
 
 @dataclass(frozen=True, eq=False)

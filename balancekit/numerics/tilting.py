@@ -3,18 +3,30 @@
 The coefficients minimise a convex dual, in which a tolerance on a total is an L1 penalty.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Literal
+from functools import cached_property, partial
+from operator import itemgetter
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from balancekit.numerics.newton import Minimum, minimise
-from balancekit.numerics.rows import weighted_gram
+from balancekit.data.basis import Regressors
+from balancekit.numerics.newton import Minimum, minimise_together
+from balancekit.numerics.products import Square, plus_diagonal, weighted_gram
 from balancekit.support.arrays import Floats, row_blocks
+from balancekit.support.blocks import Blocks, OneBlock, added
 
-__all__ = ["ACCEPTED", "UNBOUNDED", "Link", "Tilt", "apply_link"]
+__all__ = [
+    "ACCEPTED",
+    "UNBOUNDED",
+    "Link",
+    "Tilt",
+    "TiltDual",
+    "TiltRows",
+    "apply_link",
+    "solve_tilts",
+]
 
 Link = Literal["exponential", "linear"]
 """How weights follow from a linear index."""
@@ -25,6 +37,9 @@ ACCEPTED = 1e-8
 
 UNBOUNDED = (0.0, np.inf)
 """The least and the greatest factor of a base weight, where any will do."""
+
+_PILOT_ROWS = 16_000
+_MOST_COPIED = 1_000_000  # values
 
 
 def apply_link(link: Link, index: Floats, bounds: tuple[float, float] = UNBOUNDED) -> Floats:
@@ -45,24 +60,48 @@ def apply_link(link: Link, index: Floats, bounds: tuple[float, float] = UNBOUNDE
     return factors if bounds == UNBOUNDED else factors.clip(*bounds)
 
 
+class TiltRows(NamedTuple):
+    """The rows that one tilt weights, in one block.
+
+    Attributes:
+        design: Its first column is the intercept.
+        base: Over all blocks it sums to 1, or less. A row with 0 takes no part.
+        signs: For each row, 1 or -1, by which its design is multiplied. By default all are 1.
+
+    Examples:
+        >>> from balancekit.numerics.tilting import TiltRows
+        >>> len(TiltRows(np.ones((3, 1)), np.array([0.5, 0.0, 0.5])).compact().base)
+        2
+    """
+
+    design: Regressors
+    base: Floats
+    signs: Floats | None = None
+
+    def compact(self) -> TiltRows:
+        """Without the rows that take no part, unless copying the others would cost more."""
+        kept, (rows, width) = np.flatnonzero(self.base), self.design.shape
+        if len(kept) == rows or (4 * len(kept) > rows and rows * width > _MOST_COPIED):
+            return self
+        signs = None if self.signs is None else self.signs[kept]
+        return TiltRows(self.design[kept], self.base[kept], signs)
+
+
 @dataclass(frozen=True, eq=False)
 class Tilt:
-    """The weights nearest to `base` whose column totals lie within a tolerance of a goal.
+    """The weights nearest to base weights whose column totals lie within a tolerance of a goal.
 
     Examples:
         >>> from balancekit.numerics.tilting import Tilt
         >>> design, base = np.array([[1.0, 0.0], [1.0, 1.0]]), np.array([0.5, 0.5])
-        >>> tilt = Tilt("exponential", design, base, np.array([1, 0.75]), np.zeros(2))
-        >>> tilt.solve(lambda: None).point.weights.round(3).tolist()
+        >>> tilt = Tilt("exponential", np.array([1, 0.75]), np.zeros(2))
+        >>> found = tilt.solve(design, base, lambda: None)
+        >>> (base * np.exp(design @ found.point.coefficients)).round(3).tolist()
         [0.25, 0.75]
     """
 
     link: Link
     """`"exponential"` for the least entropy distance, and `"linear"` for the least squares."""
-    design: Floats
-    """Its first column is the intercept."""
-    base: Floats
-    """Sums to 1."""
     goal: Floats
     """The wanted total of each column."""
     tolerance: Floats
@@ -71,63 +110,178 @@ class Tilt:
     """A bound on the sum of any weights that meet the goal."""
     bounds: tuple[float, float] = UNBOUNDED
     """The least and the greatest factor by which a base weight may be multiplied."""
+    ridge: float = 0.0
+    """Above 0, a total other than the first may miss its goal, at a cost of gap²/(2·ridge)."""
 
-    def solve(self, tick: Callable[[], object]) -> Minimum[TiltDual]:
-        """The result's `point` has the `weights`. They meet the goal if `violation` is `ACCEPTED`.
+    def solve(self, design: Floats, base: Floats, tick: Callable[[], object]) -> Minimum[TiltDual]:
+        """`solve_tilts`, for one array. The goal is met if the result's `violation` is `ACCEPTED`.
 
         Args:
+            design: As in `TiltRows`.
+            base: As in `TiltRows`.
             tick: Called after each step, for a progress bar.
         """
-        cold = np.zeros(len(self.goal))
-        cold[0] = self.link == "linear"
-        at = partial(TiltDual, self)
-        if (stride := len(self.design) // max(16_000, 200 * len(cold))) >= 3:
-            design, base = self.design[::stride].copy(), self.base[::stride]
-            sample = partial(TiltDual, replace(self, design=design, base=base / base.sum()))
-            first = sample(cold)
-            rough = minimise(sample, first, self.tolerance, tick, precision=1e-3, most_steps=15)
-            # A subsample can miss rare levels and outliers, and a cold start is then better.
-            if rough.violation <= 1e-2:
-                warm = at(rough.point.coefficients)
-                if warm.value < first.value + 0.01:
-                    return minimise(at, warm, self.tolerance, tick, hessian=rough.point.hessian())
-        return minimise(at, at(cold), self.tolerance, tick)
+        pilot = None
+        if (stride := len(design) // max(_PILOT_ROWS, 200 * len(self.goal))) >= 3:
+            thinned = base[::stride]
+            pilot = OneBlock([TiltRows(design[::stride].copy(), thinned / thinned.sum())])
+        return solve_tilts([self], OneBlock([TiltRows(design, base)]), pilot, tick)[0]
+
+
+def solve_tilts(
+    tilts: Sequence[Tilt],
+    rows: Blocks[Sequence[TiltRows]],
+    pilot: Blocks[Sequence[TiltRows]] | None,
+    tick: Callable[[], object],
+    starts: Sequence[Floats] | None = None,
+) -> list[Minimum[TiltDual]]:
+    """Several tilts, such as the arms', in the same passes. Each `point` has the `coefficients`.
+
+    Args:
+        tilts: They have the same link and columns.
+        rows: In each block, those of each tilt.
+        pilot: A subsample to find a start on, if the rows are many.
+        tick: Called after each pass, for a progress bar.
+        starts: Coefficients to start from. By default those that leave the base weights.
+
+    Examples:
+        >>> from balancekit.numerics.tilting import Tilt, TiltRows, solve_tilts
+        >>> basis = problem.regression
+        >>> def controls(block):
+        ...     return [TiltRows(basis.on(block.values), (block.arm == 0) / 218)]
+        >>> tilt = Tilt("exponential", problem.target_means(basis), np.zeros(basis.width))
+        >>> [found] = solve_tilts([tilt], problem.blocks.map(controls), None, lambda: None)
+        >>> found.violation < 1e-8
+        True
+    """
+    cold = np.eye(1, len(tilts[0].goal))[0] * (tilts[0].link == "linear")
+    at, penalties = partial(_evaluate, tilts, rows), [tilt.tolerance for tilt in tilts]
+    begin, hessians = dict(enumerate(starts or [cold] * len(tilts))), [None] * len(tilts)
+    if pilot is None:
+        return minimise_together(at, at(begin), penalties, tick)
+    first = (on_pilot := partial(_evaluate, tilts, pilot))(begin)
+    rough = minimise_together(on_pilot, first, penalties, tick, precision=1e-3, most_steps=15)
+    # A subsample can miss rare levels and outliers, and the other start is then better.
+    warm = {k: own.point.coefficients for k, own in enumerate(rough) if own.violation <= 1e-2}
+    points = at(begin | warm)
+    for k in warm:
+        if points[k].value >= first[k].value + 0.01:
+            [points[k]] = at({k: begin[k]})
+        elif not rows.remote:  # there, a pass costs more than an exact Hessian does
+            hessians[k] = rough[k].point.hessian()
+    return minimise_together(at, points, penalties, tick, hessians=hessians)
+
+
+@dataclass(frozen=True)
+class _Sums:
+    value: float
+    totals: Floats
+    """The weighted sum of each column."""
+    highest: float
+    """The largest index, or 0."""
+    reach: float
+    """Under bounds, the most that any weights within them make of the index."""
+    hessian: Square | None
+
+    def __add__(self, other: _Sums) -> Self:
+        summed = {name: added(own, vars(other)[name]) for name, own in vars(self).items()}
+        return replace(type(self)(**summed), highest=max(self.highest, other.highest))
+
+
+def _evaluate(
+    tilts: Sequence[Tilt], rows: Blocks[Sequence[TiltRows]], asked: Mapping[int, Floats]
+) -> list[TiltDual]:
+    sums = rows.reduce(partial(_sums_of_each, tilts, asked, rows.remote))
+    return [
+        TiltDual(tilts[k], asked[k], own, rows.map(itemgetter(k)))
+        for k, own in zip(asked, sums, strict=True)
+    ]
+
+
+def _sums_of_each(
+    tilts: Sequence[Tilt], asked: Mapping[int, Floats], curved: bool, rows: Sequence[TiltRows]
+) -> list[_Sums]:
+    return [_sums(tilts[k], coefficients, curved, rows[k]) for k, coefficients in asked.items()]
+
+
+def _sums(tilt: Tilt, coefficients: Floats, curved: bool, rows: TiltRows) -> _Sums:
+    """With `curved`, the Hessian too."""
+    value, highest, reach, totals = 0.0, 0.0, 0.0, np.zeros(len(coefficients))
+    (low, high), curvature = tilt.bounds, np.empty(len(rows.base) * curved)
+    for span in row_blocks(rows.design):
+        design, base = rows.design[span], rows.base[span]
+        index = design @ coefficients
+        if rows.signs is not None:
+            index *= rows.signs[span]
+        index *= base > 0
+        factors = apply_link(tilt.link, index, tilt.bounds)
+        weights = factors * base
+        totals += (weights if rows.signs is None else weights * rows.signs[span]) @ design
+        if tilt.link == "linear":
+            value += float(weights @ index - weights @ factors / 2)
+        elif tilt.bounds == UNBOUNDED:
+            value += float(weights.sum())
+        else:
+            value += float(weights @ (1 + index - np.log(np.maximum(factors, 1e-300))))
+        highest = max(highest, index.max())
+        if tilt.bounds != UNBOUNDED:
+            most = np.minimum(min(high, 1e300) * base, tilt.most_mass)
+            reach += float(np.where(index > 0, most, low * base) @ index)
+        if curved:
+            free = (low < factors) & (factors < high)
+            curvature[span] = (base if tilt.link == "linear" else weights) * free
+    hessian = weighted_gram(*TiltRows(rows.design, curvature).compact()[:2]) if curved else None
+    return _Sums(value, totals, highest, reach, hessian)
 
 
 class TiltDual:
-    def __init__(self, tilt: Tilt, coefficients: Floats) -> None:
-        self.tilt, self.coefficients, self.gain = tilt, coefficients, tilt.goal @ coefficients
-        self.weights, self.gradient = np.empty(len(tilt.base)), -tilt.goal
-        self.value, self.highest = -float(self.gain), 0.0
-        for rows in row_blocks(tilt.design):
-            index = tilt.design[rows] @ coefficients
-            factors = apply_link(tilt.link, index, tilt.bounds)
-            own = np.multiply(factors, tilt.base[rows], out=self.weights[rows])
-            self.gradient += own @ tilt.design[rows]
-            if tilt.link == "linear":
-                self.value += float(own @ (index - factors / 2))
-            elif tilt.bounds == UNBOUNDED:
-                self.value += float(own.sum())
-            else:
-                self.value += float(own @ (1 + index - np.log(np.maximum(factors, 1e-300))))
-            self.highest = max(self.highest, index.max())
+    """The dual at some coefficients: the `point` of a result, and an `Evaluation`.
 
-    def hessian(self) -> Floats:
-        design, base = self.tilt.design, self.tilt.base
-        low, high = self.tilt.bounds
-        kept = (low * base < self.weights) & (self.weights < high * base)
-        if self.tilt.link == "exponential":
-            return weighted_gram(design, self.weights * kept)
-        if 2 * np.count_nonzero(kept) < len(kept):
-            return weighted_gram(design[kept], base[kept])
-        return weighted_gram(design, base * kept)
+    Examples:
+        >>> from balancekit.numerics.tilting import Tilt
+        >>> tilt = Tilt("linear", np.ones(1), np.zeros(1))
+        >>> tilt.solve(np.ones((2, 1)), np.full(2, 0.5), lambda: None).point.gaps.tolist()
+        [0.0]
+    """
+
+    def __init__(
+        self, tilt: Tilt, coefficients: Floats, sums: _Sums, rows: Blocks[TiltRows]
+    ) -> None:
+        self.coefficients, self._tilt, self._sums, self._rows = coefficients, tilt, sums, rows
+        self._gain = float(tilt.goal @ coefficients)
+        self._ridge = np.append(0.0, np.full(len(coefficients) - 1, tilt.ridge))
+        self.value = sums.value - self._gain + float(self._ridge @ coefficients**2) / 2
+
+    @property
+    def gaps(self) -> Floats:
+        """Each column's total, less its goal."""
+        return self._sums.totals - self._tilt.goal
+
+    @property
+    def distance(self) -> float:
+        """Without bounds: the sum of the weights, or for the linear link, of weight²/base."""
+        return self._sums.value * (2 if self._tilt.link == "linear" else 1)
+
+    @cached_property
+    def gradient(self) -> Floats:
+        """The gradient in the coefficients."""
+        return np.asarray(self.gaps + self._ridge * self.coefficients)
+
+    def hessian(self) -> Square:
+        """Its derivative."""
+        sums = self._sums
+        if sums.hessian is None:
+            sums = self._rows.reduce(partial(_sums, self._tilt, self.coefficients, True))
+        return plus_diagonal(sums.hessian, self._ridge) if self._tilt.ridge else sums.hessian
 
     def proves_unbounded(self, penalty: float) -> bool:
-        """Whether the coefficients give a hyperplane that separates every row from the goal."""
-        tilt = self.tilt
-        reach = tilt.most_mass * self.highest
+        """Whether the coefficients give a hyperplane that separates every row from the goal.
+
+        Args:
+            penalty: The value of the L1 penalty at them.
+        """
+        tilt = self._tilt
+        reach = tilt.most_mass * self._sums.highest
         if tilt.bounds != UNBOUNDED:
-            index, (low, high) = tilt.design @ self.coefficients, tilt.bounds
-            most = np.minimum(high * tilt.base, tilt.most_mass)
-            reach = min(reach, float(np.where(index > 0, most, low * tilt.base) @ index))
-        return bool(self.gain - penalty > reach + 1e-7 * (1 + abs(self.gain)))
+            reach = min(reach, self._sums.reach)
+        return not tilt.ridge and self._gain - penalty > reach + 1e-7 * (1 + abs(self._gain))

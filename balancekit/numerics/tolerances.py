@@ -6,7 +6,7 @@ from numbers import Real
 
 import numpy as np
 
-from balancekit.contract.problem import Problem
+from balancekit.contract.block_problem import BlockProblem
 from balancekit.data.columns import MISSING_LEVEL, Column
 from balancekit.support.arrays import Floats, Ints
 from balancekit.support.errors import BalanceError
@@ -37,7 +37,7 @@ def check_tolerance(tol: Tolerance) -> None:
             raise BalanceError(f"tol= takes an SMD that is not negative, not {value!r}{where}.")
 
 
-def column_tolerances(problem: Problem, tol: Tolerance, default: float) -> Floats:
+def column_tolerances(problem: BlockProblem, tol: Tolerance, default: float) -> Floats:
     """The largest |SMD| allowed for each column of `problem.X`.
 
     Times `problem.smd_scale`, it is in the units of `X`. A column's own name takes precedence, then
@@ -72,7 +72,7 @@ def column_tolerances(problem: Problem, tol: Tolerance, default: float) -> Float
     return np.array([read(column) for column in problem.columns], dtype=np.float64)
 
 
-def missing_values_advice(problem: Problem, blamed: Ints) -> str:
+def missing_values_advice(problem: BlockProblem, blamed: Ints) -> str:
     """Sentences to append to an error if a missing indicator prevents balance, or else "".
 
     Args:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from balancekit.data.margins import Margins
+from balancekit.data.moments import Moments
 from balancekit.data.study import Study
 from balancekit.design import Caller, arguments_of, read_again, scheduled_variables, variables_of
 from balancekit.design.frames import snapshot
@@ -118,9 +119,11 @@ def _arms(study: Study) -> list[tuple[str, int]]:
 
 def _term_means(study: Study, weights: Floats) -> dict[str, list[float]]:
     """For each row of the balance table: its root mean square, its mean and its weighted mean."""
-    values, found = study.design.values, {}
-    sizes = np.sqrt(np.einsum("ij,ij->j", values, values) / len(values))
-    means = np.array([values.mean(axis=0), weights @ values / (weights.sum() or 1.0)]).T
+    moments, found = Moments.of(study.design.matrix, np.array([np.ones(len(weights)), weights])), {}
+    sizes, means = (
+        np.sqrt(moments.spread[0] / len(weights) + moments.means[0] ** 2),
+        moments.means.T,
+    )
     for column, size, own in zip(study.design.columns, sizes.tolist(), means, strict=True):
         found[column.name] = [size, *own.tolist()]
         if column.complement is not None:

@@ -1,7 +1,7 @@
 """Array types, and small helpers on rows."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,14 @@ Bools = NDArray[np.bool_]
 """A boolean array."""
 
 
+_SPARSE_ROWS = 2**18  # slices of a sparse matrix are copies, so they are few
+
+
+class Shaped(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
 def read_only[Array: NDArray[Any]](array: Array) -> Array:
     """A view of `array` that cannot be written to."""
     view = array.view()
@@ -21,7 +29,7 @@ def read_only[Array: NDArray[Any]](array: Array) -> Array:
     return view
 
 
-def row_blocks(design: Floats) -> list[slice]:
+def row_blocks(design: Shaped) -> list[slice]:
     """Slices of consecutive rows, each small enough to stay in the CPU's cache.
 
     Args:
@@ -34,7 +42,9 @@ def row_blocks(design: Floats) -> list[slice]:
         [1024, 1024, 952]
     """
     size = max(2**16 // max(design.shape[1], 1), 1024)
-    return [slice(first, first + size) for first in range(0, len(design), size)]
+    if getattr(design, "is_sparse", False):
+        size = _SPARSE_ROWS
+    return [slice(first, first + size) for first in range(0, design.shape[0], size)]
 
 
 def arm_shares(arm_rows: Sequence[Ints], weights: Floats) -> Floats:

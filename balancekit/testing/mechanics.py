@@ -200,7 +200,7 @@ def _settings(subject: Subject, estimand: str) -> list[str]:
 
 
 def _require_solved(given: Equations, setting: str) -> None:
-    design, index = given.design, given.design @ given.coefficients
+    design, index = np.asarray(given.design), given.design @ given.coefficients
     residuals = given.residuals(index)
     require(residuals.shape == index.shape, "The residuals must have the shape of the index.")
     q, m = given.coefficients.shape

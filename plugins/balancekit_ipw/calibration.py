@@ -35,7 +35,7 @@ class Calibration:
         goal = np.eye(1, design.shape[1])[0]
         for factor in _RELAXATIONS if design.shape[1] < len(own) else ():
             tolerance = np.append(0.0, factor * self._tolerance[held])
-            found = Tilt("exponential", design, base, goal, tolerance).solve(task.tick)
+            found = Tilt("exponential", goal, tolerance).solve(design, base, task.tick)
             if found.violation <= ACCEPTED:
                 slopes[held] = found.point.coefficients[1:]
                 break

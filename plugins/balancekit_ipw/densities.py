@@ -183,5 +183,5 @@ def _tilted(problem: bk.Problem, dose: Floats, rule: _Rule, tick: Callable[[], o
     design = dose_design(problem.X, dose)
     goal = np.eye(1, design.shape[1])[0]
     tolerance = min(_CORRELATION, len(dose) ** -0.5) * (1 - goal)
-    found = Tilt("exponential", design, base / base.sum(), goal, tolerance).solve(tick)
+    found = Tilt("exponential", goal, tolerance).solve(design, base / base.sum(), tick)
     return replace(rule, tilt=found.point.coefficients) if found.violation <= ACCEPTED else rule

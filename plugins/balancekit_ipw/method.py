@@ -11,7 +11,6 @@ import numpy as np
 import balancekit as bk
 from balancekit.learners import (
     Boosting,
-    Classes,
     Classifier,
     ElasticNet,
     Forest,
@@ -79,7 +78,7 @@ class IPW:
 
     name = "ipw"
     estimands = ("ATE", "ATT", "ATC", "ATO")
-    supports = ("sample_weight", "multi_arm", "target", "dose", "one_sample")
+    supports = ("sample_weight", "multi_arm", "target", "dose", "one_sample", "partitions")
     models_propensity = True
     citation = description.ROSENBAUM_RUBIN
 
@@ -115,13 +114,11 @@ class IPW:
     def solve(self, problem: bk.Problem) -> bk.Solution:
         if problem.dose is not None:
             return self._for_a_dose(problem, problem.dose)
+        if self.on_partitions:
+            return self.solve_blocks(problem).on(problem.block)
         with problem.progress("Propensity model") as bar:
-            plain = (
-                Logistic(problem, bar.update, self.link or "logit") if self._kind == "glm" else None
-            )
-            if plain and self._rounds == 1:
-                return plain_solution(problem, plain)
-            concerns = separation(Classes.of(problem), plain.whole.impossible) if plain else []
+            plain = Logistic(problem, bar.update) if self._kind == "glm" else None
+            concerns = separation(problem, plain.maximum.separated) if plain else []
             learner = plain or self._learner(problem)
             search = self.criterion, self.validation, self._rounds
             tuned = tune(
@@ -133,6 +130,15 @@ class IPW:
                 calibrate=self.rounds is None and self._rounds > 1,
             )
         return replace(tuned, concerns=concerns)
+
+    @property
+    def on_partitions(self) -> bool:
+        """Whether it is the single logistic or probit fit, which can run on a Dask frame."""
+        return self._kind == "glm" and self._rounds == 1
+
+    def solve_blocks(self, problem: bk.BlockProblem) -> bk.BlockSolution:
+        with problem.progress("Propensity model") as bar:
+            return plain_solution(problem, self.link or "logit", bar.update)
 
     def describe(self, fitted: bk.Fitted) -> list[bk.Sentence]:
         return (description.of_dose if fitted.is_dose else description.of_arms)(self, fitted)

@@ -142,7 +142,7 @@ def tune(
             "trace": table,
         },
         notes=notes,
-        columns=propensity_columns(problem, logits),
+        columns=propensity_columns(problem.arm_labels, logits),
         rule=current.rule.capped(problem, current.weights),
         coefficients=current.rule.coefficients(),
     )

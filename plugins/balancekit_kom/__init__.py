@@ -9,6 +9,7 @@ from balancekit.support import NOT_NEGATIVE
 from balancekit_kom import description
 lazy from balancekit.numerics.kernels import check_kernel
 lazy from balancekit_kom.doses import independence_weights
+lazy from balancekit_kom.features import KERNELS, FeatureMatching
 lazy from balancekit_kom.functional import balance_functions
 lazy from balancekit_kom.matching import Matching
 lazy from balancekit_kom.prognosis import match_predictions
@@ -46,7 +47,7 @@ class KernelOptimalMatching:
 
     name = "kom"
     estimands = _ESTIMANDS
-    supports = (*_SUPPORTS, "margins", "outcome")
+    supports = (*_SUPPORTS, "margins", "outcome", "partitions")
     citation = description.KALLUS
 
     def __post_init__(self) -> None:
@@ -61,6 +62,19 @@ class KernelOptimalMatching:
         if self.kernel is None and self.gamma is None:
             return match_predictions(matching)
         return tune(matching)
+
+    @property
+    def on_partitions(self) -> bool:
+        """Whether it runs on a Dask frame: with the linear or additive kernel, and a ridge."""
+        return self.kernel in KERNELS and self.ridge != 0
+
+    def solve_blocks(self, problem: bk.BlockProblem) -> bk.BlockSolution:
+        if problem.has_outcome and self.ridge is None:
+            raise bk.BalanceError(
+                "With outcome=, kom tunes its ridge on the rows themselves, which a Dask frame "
+                "does not allow. Give ridge=, or leave out outcome= and name it in effect()."
+            )
+        return FeatureMatching(problem, str(self.kernel)).solve(self.ridge)
 
     def describe(self, fitted: bk.Fitted) -> list[bk.Sentence]:
         return description.of_kom(fitted)

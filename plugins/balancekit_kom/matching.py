@@ -1,8 +1,9 @@
 """Kernel optimal matching at a given or a default ridge, and its frontier."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,16 @@ from balancekit.numerics import Floats
 from balancekit.numerics.gram import Features
 from balancekit.numerics.kernels import Kernel, build_kernel
 from balancekit.numerics.rows import target_of
-from balancekit_kom.arms import Arm, ArmWeights, Cells, by_arm, spread
+from balancekit_kom.arms import Arm, ArmWeights, Cells, spread
+from balancekit_kom.features import KERNELS, FeatureMatching, NotConverged
+from balancekit_kom.ridges import facts, searched_ridge
 
 # Ridges, relative to the kernel's variance.
-_FIRST = 0.5
 _FRONTIER = 10.0 ** np.arange(3.5, -3.1, -0.5)
 # Beside predicted outcomes, the covariates' kernel is scaled by the squared share of the outcome's
 # variance that those leave, but by no less than this.
 _LEAST_UNEXPLAINED = 0.02
+_ROWS_PER_COLUMN = 20  # with more, the dual in the features is the smaller problem
 _SCORES = 4.0  # predictions are shrunk, so their gap understates the bias
 
 
@@ -44,27 +47,9 @@ class MovingArms:
 
     @cached_property
     def default_ridge(self) -> float:
-        """The kernel's own; or a first ridge, divided by 3 up to three times while an MSE falls.
-
-        A fall of 10% gives the whole step, and one of 3% none of it. Between them the step is
-        partial, so that the weights never jump with a small change in the data.
-        """
-        if self._own_ridge is not None:
-            return self._own_ridge
-        first = _FIRST * self.variance
-        (bias, variance), steps, earned = self._reference_mse(first), 0.0, 1.0
-        for step in (1, 2, 3):
-            mse = bias + variance
-            if earned == 0 or bias < 0.03 * mse:  # a lower ridge can only add to the variance
-                break
-            bias, variance = self._reference_mse(first / 3**step)
-            earned *= float(np.interp(1 - (bias + variance) / mse, (0.03, 0.1), (0, 1)))
-            steps += earned
-        return float(first / 3**steps)
+        return self._own_ridge or searched_ridge(self.variance, self._reference_mse)
 
     def _reference_mse(self, ridge: float) -> tuple[float, float]:
-        """Squared bias and variance if the outcome were linear, as strong as its noise, and wholly
-        along the imbalance. So the stronger the confounding, the lower the best ridge."""
         X, bias, variance = self.problem.X, 0.0, 0.0
         for arm, match in zip(self.each, self.match([ridge] * len(self.each)), strict=True):
             gap = np.bincount(arm.cells.rows, match.x, len(X)) - target_of(self.problem)
@@ -97,8 +82,15 @@ class Matching:
         features = unexplained**0.5 * kernel.gram.matrix, (_SCORES * ridge) ** 0.5 * self.scores
         return replace(kernel, gram=Features(np.hstack(features)), ridge=ridge)
 
-    def solve(self, ridge: float | None, arms: MovingArms | None = None) -> bk.Solution:
-        arms = arms or MovingArms(self.problem, self.build())
+    def solve(self, ridge: float | None, *, keep: bool = False) -> bk.Solution:
+        """With `keep`, what was built is kept for the frontier's other points."""
+        if ridge != 0 and self._has_few_features:
+            features = self._kept_features if keep else self._features()
+            # The program below is slower, but copes with a ridge that is all but 0.
+            with suppress(NotConverged):
+                solution = features.solve(ridge).on(self.problem.block)
+                return replace(solution, frontier=self._frontier(features.features.variance))
+        arms = self._kept if keep else MovingArms(self.problem, self.build())
         ridge = arms.default_ridge if ridge is None else ridge
         return self.solution(arms, [ridge] * len(arms.each), {"ridge": ridge})
 
@@ -106,24 +98,35 @@ class Matching:
         self, arms: MovingArms, ridges: Sequence[float], info: Mapping[str, Any], *notes: str
     ) -> bk.Solution:
         matches, cells = arms.match(ridges), [arm.cells for arm in arms.each]
-        bias = float(np.linalg.norm([match.mmd for match in matches]))
+        labels = [self.problem.arm_labels[own.code] for own in cells]
         return bk.Solution(
             spread(self.problem, zip(cells, (match.x for match in matches), strict=True)),
             info={
                 "kernel": self.kernel if isinstance(self.kernel, str) else "custom",
                 **arms.info,
                 **info,
-                "mmd": by_arm(self.problem, cells, (match.mmd for match in matches)),
-                "imbalance": bias,
-                "worst_case_bias": bias,
-                "kkt_violation": max(match.violation for match in matches),
+                **facts(labels, [own.mmd for own in matches], [own.violation for own in matches]),
             },
             notes=(*self.notes, *notes, *arms.notes),
-            frontier=bk.Frontier("ridge", (arms.variance * _FRONTIER).tolist(), self._point),
+            frontier=self._frontier(arms.variance),
         )
 
-    def _point(self, ridge: float) -> bk.Solution:
-        return self.solve(ridge, self._kept)
+    def _frontier(self, variance: float) -> bk.Frontier:
+        return bk.Frontier("ridge", (variance * _FRONTIER).tolist(), partial(self.solve, keep=True))
+
+    @property
+    def _has_few_features(self) -> bool:
+        problem = self.problem
+        ordinary = np.count_nonzero(~problem.scaling.is_level)
+        few = problem.rows > _ROWS_PER_COLUMN * ordinary or ordinary < len(problem.columns)
+        return self.kernel in KERNELS and self.scores is None and bool(few)
+
+    def _features(self) -> FeatureMatching:
+        return FeatureMatching(self.problem, str(self.kernel))
+
+    @cached_property
+    def _kept_features(self) -> FeatureMatching:
+        return self._features()
 
     @cached_property
     def _kept(self) -> MovingArms:

@@ -80,7 +80,10 @@ class Score:
                 'model, such as distance="elastic_net".'
             )
         name = "the probit index" if link == "probit" else "the logit of the propensity score"
-        sd, columns = float(index[~certain].std(ddof=1)), propensity_columns(problem, logits)
+        sd, columns = (
+            float(index[~certain].std(ddof=1)),
+            propensity_columns(problem.arm_labels, logits),
+        )
         return cls(name, rounded(index), sd, 2 * RESOLUTION, columns)
 
 

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import balancekit as bk
-from balancekit.numerics.rows import propensity_columns
-from balancekit.numerics.tolerances import Tolerance, check_tolerance
+from balancekit.numerics.tilting import UNBOUNDED
+from balancekit.numerics.tolerances import Tolerance, check_tolerance, column_tolerances
 from balancekit_moments import description
-from balancekit_moments.calibration import calibrate, read_bounds
+from balancekit_moments.calibration import read_bounds
 from balancekit_moments.feasibility import refusal
-from balancekit_moments.propensity import fit_logit, implied_logits
-from balancekit_moments.solving import solved
+from balancekit_moments.propensity import fit_logit, with_propensity
+from balancekit_moments.solving import solved, solved_arms
 from balancekit_moments.stable import frontier
 
 _ESTIMANDS = ("ATE", "ATT", "ATC")
-_SUPPORTS = ("sample_weight", "multi_arm", "target", "margins", "one_sample")
+_SUPPORTS = ("sample_weight", "multi_arm", "target", "margins", "one_sample", "partitions")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +49,10 @@ class Entropy:
         exact = np.zeros(len(problem.columns))
         return solved(problem, self.name, "exponential", exact, read_bounds(self.bounds))
 
+    def solve_blocks(self, problem: bk.BlockProblem) -> bk.BlockSolution:
+        exact = np.zeros(len(problem.columns))
+        return solved_arms(problem, self.name, "exponential", exact, read_bounds(self.bounds))
+
     def describe(self, fitted: bk.Fitted) -> list[bk.Sentence]:
         return description.of_entropy(fitted, read_bounds(self.bounds))
 
@@ -70,14 +74,15 @@ class CBPS:
     citation = description.IMAI_RATKOVIC
 
     def solve(self, problem: bk.Problem) -> bk.Solution:
+        return self.solve_blocks(problem).on(problem.block)
+
+    def solve_blocks(self, problem: bk.BlockProblem) -> bk.BlockSolution:
         exact = np.zeros(len(problem.columns))
-        if problem.estimand == "ATE":
-            solution = fit_logit(problem)
-        # Toward one arm or an outside target, the weights are odds: those of entropy balancing.
-        elif (solution := calibrate(problem, "exponential", exact)) and solution.equations:
-            logits = implied_logits(problem, solution.equations)
-            solution = replace(solution, columns=propensity_columns(problem, logits))
-        if solution is None:
+        if problem.estimand != "ATE":
+            # Toward one arm or an outside target, the weights are those of entropy balancing.
+            found = solved_arms(problem, self.name, "exponential", exact, UNBOUNDED)
+            return with_propensity(problem, found)
+        if (solution := fit_logit(problem)) is None:
             raise refusal(problem, self.name, exact)
         return solution
 
@@ -115,6 +120,11 @@ class SBW:
 
     def solve(self, problem: bk.Problem) -> bk.Frontier:
         return frontier(problem, self.tol, read_bounds(self.bounds))
+
+    def solve_blocks(self, problem: bk.BlockProblem) -> bk.BlockSolution:
+        tolerances = column_tolerances(problem, self.tol, 0.0)
+        found = solved_arms(problem, self.name, "linear", tolerances, read_bounds(self.bounds))
+        return replace(found, info={"tol": self.tol, **found.info})
 
     def describe(self, fitted: bk.Fitted) -> list[bk.Sentence]:
         return description.of_sbw(fitted, fitted.info["tol"], read_bounds(self.bounds))

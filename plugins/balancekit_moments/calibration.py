@@ -1,6 +1,6 @@
 """Moving each arm's means onto the target's, by the least change of its weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,12 +8,21 @@ import numpy as np
 import pandas as pd
 
 import balancekit as bk
-from balancekit.numerics import Bools, Floats, Ints
+from balancekit.numerics import Basis, Floats
 from balancekit.numerics.rows import one_of_each, target_of
-from balancekit.numerics.tilting import ACCEPTED, UNBOUNDED, Link, Tilt, apply_link
+from balancekit.numerics.tilting import (
+    ACCEPTED,
+    UNBOUNDED,
+    Link,
+    Tilt,
+    TiltRows,
+    apply_link,
+    solve_tilts,
+)
+from balancekit_moments.excluded import Required, required_values
 
 Bounds = tuple[float, float]
-_MANY_ROWS = 20_000  # with fewer, merging identical rows saves no time
+_MANY_ROWS = 40_000  # with fewer, merging identical rows saves no time
 
 
 def read_bounds(bounds: Sequence[float | None] | None) -> Bounds:
@@ -31,28 +40,12 @@ def read_bounds(bounds: Sequence[float | None] | None) -> Bounds:
     return float(ends[0]), float(ends[1])
 
 
-def smd_design(problem: bk.Problem, held: Bools) -> Floats:
-    """An intercept, then the `held` columns' distances from the target, in units of tolerance.
+def per_tolerance(problem: bk.BlockProblem) -> Floats:
+    """The factors that put the standardised columns in units of tolerance.
 
     Where several arms move, each gets half of it, so that no two differ by more than the whole.
     """
-    design = np.empty((len(problem.X), 1 + np.count_nonzero(held)))
-    X = problem.X if held.all() else problem.X[:, held]
-    np.subtract(X, target_of(problem) @ X, out=design[:, 1:])
-    design[:, 0] = 1.0
-    design *= np.append(1.0, _per_tolerance(problem)[held])
-    return design
-
-
-def _per_tolerance(problem: bk.Problem) -> Floats:
     return min(len(problem.moving_arms), 2) / problem.smd_scale
-
-
-def _on_columns(problem: bk.Problem, held: Bools, coefficients: Floats) -> Floats:
-    """From coefficients of `smd_design` to an intercept and the slopes of `problem.X`."""
-    slopes = np.zeros((len(held), coefficients.shape[1]))
-    slopes[held] = coefficients[1:] * _per_tolerance(problem)[held, None]
-    return np.vstack([coefficients[0] - target_of(problem) @ problem.X @ slopes, slopes])
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,13 +56,11 @@ class _ArmRule:
     bounds: Bounds
     coefficients: Floats
     size: float
-    required: dict[int, float]
-    """The value that a row must have in each of these columns to get any weight."""
+    required: Required
 
     def __call__(self, X: Floats) -> Floats:
-        columns, values = list(self.required), list(self.required.values())
-        eligible = np.isclose(X[:, columns], values, rtol=0, atol=1e-9).all(axis=1)
         index = self.coefficients[0] + X @ self.coefficients[1:]
+        eligible = self.required.met_by_standardised(X)
         return np.asarray(eligible * apply_link(self.link, index, self.bounds) / self.size)
 
     def toward(self, target_size: float) -> Floats:
@@ -88,119 +79,134 @@ def _weigh(rules: dict[int, _ArmRule], rows: bk.NewRows) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
-    """The weights and the estimating equations, as functions of each moving arm's index."""
+class _Equations:
+    """A block's weights and estimating equations, as functions of each moving arm's index."""
 
     link: Link
     bounds: Bounds
-    rows: tuple[Ints, ...]
-    """For each moving arm, those of its rows that can have weight."""
-    sample_weight: Floats
+    bases: Floats
+    """Moving arms by rows."""
+    kept: Floats
+    """The focal arm's weights."""
     target: Floats
-    focal: Bools
+    rows: int
+    """Their number in all blocks, by which the residuals are of the order of 1."""
 
     def weights(self, index: Floats) -> Floats:
-        weights = self.sample_weight * self.focal
-        for own, rows in zip(index.T, self.rows, strict=True):
-            weights[rows] = self.sample_weight[rows] * apply_link(self.link, own[rows], self.bounds)
-        return weights
+        return np.asarray(self.kept + self._by_arm(index).sum(axis=0))
 
     def residuals(self, index: Floats) -> Floats:
-        weights = self.weights(index)
-        residuals = np.repeat(-self.target[:, None], len(self.rows), axis=1)
-        for own, rows in zip(residuals.T, self.rows, strict=True):
-            own[rows] += weights[rows] / self.sample_weight[rows].sum()
-        return residuals * len(index)
+        return np.asarray((self._by_arm(index) - self.target).T * self.rows)
+
+    def _by_arm(self, index: Floats) -> Floats:
+        return np.asarray(self.bases * apply_link(self.link, index.T, self.bounds))
+
+
+@dataclass(frozen=True, eq=False)
+class _Arms:
+    """The moving arms, as the solver sees them in any block."""
+
+    basis: Basis
+    sizes: Floats
+    required: dict[int, Required]
+    """By moving arm."""
+
+    def bases(self, block: bk.Block) -> list[Floats]:
+        """Each one's shares of its sampling weight, on those of its rows that can have weight."""
+        return [
+            block.sample_weight * ((block.arm == arm) & own.met_by(block)) / self.sizes[arm]
+            for arm, own in self.required.items()
+        ]
+
+    def rows(self, merge: bool, block: bk.Block) -> list[TiltRows]:
+        design = self.basis.on(block.values)
+        found = [TiltRows(design, base) for base in self.bases(block)]
+        return [
+            _merged(own) if merge and len(design) > _MANY_ROWS else own.compact() for own in found
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrated:
+    """From a block to its solution."""
+
+    link: Link
+    bounds: Bounds
+    arms: _Arms
+    coefficients: Floats
+    exact: bool
+    focal: int | None
+    rows: int
+    target_size: float
+    labels: tuple[object, ...]
+
+    def __call__(self, block: bk.Block) -> bk.Solution:
+        arms, coefficients = self.arms, self.coefficients
+        design, kept = arms.basis.on(block.values), block.sample_weight * (block.arm == self.focal)
+        own = _Equations(
+            self.link, self.bounds, np.array(arms.bases(block)), kept, target_of(block), self.rows
+        )
+        on_columns = zip(arms.required.items(), arms.basis.on_columns(coefficients).T, strict=True)
+        rules = {
+            arm: _ArmRule(self.link, self.bounds, slopes, arms.sizes[arm], required)
+            for (arm, required), slopes in on_columns
+        }
+        title = "log weight" if self.link == "exponential" else "weight, where positive,"
+        equations = bk.Equations(design, coefficients, own.residuals, own.weights)
+        return bk.Solution(
+            own.weights(design @ coefficients),
+            equations=equations if self.exact else None,
+            rule=partial(_weigh, rules),
+            coefficients={
+                f"{title} of arm {self.labels[arm]!r}": rule.toward(self.target_size)
+                for arm, rule in rules.items()
+                if self.bounds == UNBOUNDED
+            },
+        )
 
 
 def calibrate(
-    problem: bk.Problem, link: Link, tolerances: Floats, bounds: Bounds = UNBOUNDED
-) -> bk.Solution | None:
+    problem: bk.BlockProblem, link: Link, tolerances: Floats, bounds: Bounds = UNBOUNDED
+) -> bk.BlockSolution | None:
     """The solution with every |SMD| within its tolerance, if one is found."""
-    target, exact = target_of(problem), not tolerances.any()
-    on_columns: Callable[[Floats], Floats]
+    exact = not tolerances.any()
     # An outlier can make the SD of X dwarf the table's, and then the solve needs the table's units.
     if exact and (problem.estimand == "ATE" or problem.smd_scale.min() > 0.01):
-        design, on_columns = problem.regressors, partial(np.dot, problem.regressor_basis)
-        tolerance = np.zeros(design.shape[1])
+        basis = problem.regression
+        tolerance = np.zeros(basis.width)
     else:
         held = np.isfinite(tolerances)
-        on_columns = partial(_on_columns, problem, held)
-        design, tolerance = smd_design(problem, held), np.append(0.0, tolerances[held])
-    goal, found = target @ design, []
-    eligible = [
-        _eligible(problem, rows, tolerances) if bounds == UNBOUNDED else (rows, {})
-        for rows in (problem.arm_rows[arm] for arm in problem.moving_arms)
-    ]
-    arm_rows = tuple(rows for rows, _ in eligible)
-    focal = np.zeros(len(target), bool) if problem.focal is None else problem.arm == problem.focal
-    weights = problem.sample_weight * focal
+        basis = problem.scaling.scaled(held * per_tolerance(problem))
+        basis = basis.centred(problem.target_means(basis))
+        tolerance = np.append(0.0, problem.scaling.arranged(tolerances, held))
+    required = required_values(problem, (tolerances == 0) & (bounds == UNBOUNDED))
+    arms = _Arms(basis, problem.arm_sizes, required)
+    tilts = [Tilt(link, problem.target_means(basis), tolerance, bounds=bounds)] * len(required)
+    discrete = all(column.kind != "continuous" for column in problem.columns)
+    merge, pilot = discrete and not problem.blocks.remote, None
+    if not merge and problem.pilot is not None:
+        pilot = problem.pilot.map(partial(arms.rows, False))
+    rows = problem.blocks.map(partial(arms.rows, merge))
     with problem.progress("Balancing") as bar:
-        for rows in arm_rows:
-            if not len(rows):
-                return None
-            base = problem.sample_weight[rows] / problem.sample_weight[rows].sum()
-            first, cell = _cells(problem, design, rows)
-            sizes = np.bincount(cell, base).astype(np.float64)
-            tilt = Tilt(link, design.take(first, axis=0), sizes, goal, tolerance, bounds=bounds)
-            found.append(tilt.solve(bar.update))
-            if found[-1].violation > ACCEPTED:
-                return None
-            weights[rows] = found[-1].point.weights[cell] * (base / sizes[cell])
-    coefficients = np.column_stack([minimum.point.coefficients for minimum in found])
-    fitted = Calibration(link, bounds, arm_rows, problem.sample_weight, target, focal)
-    equations = bk.Equations(design, coefficients, fitted.residuals, fitted.weights)
-    rules = {
-        arm: _ArmRule(link, bounds, own, problem.sample_weight[rows].sum(), required)
-        for arm, own, (rows, required) in zip(
-            problem.moving_arms, on_columns(coefficients).T, eligible, strict=True
-        )
-    }
-    title = "log weight" if link == "exponential" else "weight, where positive,"
-    size = float(problem.sample_weight @ (target > 0))
-    return bk.Solution(
-        weights,
-        info={
-            "status": "optimal",
-            "iterations": sum(minimum.iterations for minimum in found),
-            "violation": max(minimum.violation for minimum in found),
-        },
-        equations=equations if exact else None,
-        rule=partial(_weigh, rules),
-        coefficients={
-            f"{title} of arm {problem.arm_labels[arm]!r}": rule.toward(size)
-            for arm, rule in rules.items()
-            if bounds == UNBOUNDED
-        },
+        found = solve_tilts(tilts, rows, pilot, bar.update)
+    if (violation := max(own.violation for own in found)) > ACCEPTED:
+        return None
+    coefficients = np.column_stack([own.point.coefficients for own in found])
+    whole = problem.focal, problem.rows, problem.target_size, problem.arm_labels
+    iterations = sum(own.iterations for own in found)
+    return bk.BlockSolution(
+        Calibrated(link, bounds, arms, coefficients, exact, *whole),
+        info={"status": "optimal", "iterations": iterations, "violation": violation},
+        parameters=basis.width * exact,
     )
 
 
-def _cells(problem: bk.Problem, design: Floats, rows: Ints) -> tuple[Ints, Ints]:
-    """One row of each cell, and each row's cell. Many rows of categories fall into few cells."""
-    if len(rows) < _MANY_ROWS or any(column.kind == "continuous" for column in problem.columns):
-        return rows, np.arange(len(rows))
-    cell = pd.factorize((design @ np.random.default_rng(0).random(design.shape[1]))[rows])[0]
-    return rows[one_of_each(cell)], cell
-
-
-def _eligible(problem: bk.Problem, rows: Ints, tolerances: Floats) -> tuple[Ints, dict[int, float]]:
-    """The rows less those that exact balance forces to zero, as in a level the target lacks.
-
-    Exponential weights would only approach that zero. Also returns the rest's required values.
-    """
-    X, inside = problem.X, np.flatnonzero(target_of(problem))
-    required: dict[int, float] = {}
-    if len(inside) == len(X):
-        return rows, required
-    alike = (X[inside[:200]] == X[inside[0]]).all(axis=0)
-    for j in np.flatnonzero(alike & (tolerances == 0)):
-        value = X[inside[0], j]
-        # The first rows usually show that there are values on both sides.
-        sides = (_on_one_side(X[some, j], value) for some in (rows[:1000], rows))
-        if (X[inside, j] == value).all() and all(sides):
-            rows, required[int(j)] = rows[X[rows, j] == value], value
-    return rows, required
-
-
-def _on_one_side(values: Floats, value: float) -> bool:
-    return bool((values >= value).all() or (values <= value).all())
+def _merged(rows: TiltRows) -> TiltRows:
+    """With identical rows as one. Many rows of categories fall into few cells."""
+    design, kept = rows.design, np.flatnonzero(rows.base)
+    if not len(kept):
+        return rows
+    cell = pd.factorize((design @ np.random.default_rng(0).uniform(size=[design.shape[1]]))[kept])[
+        0
+    ]
+    return TiltRows(design[kept[one_of_each(cell)]], np.bincount(cell, rows.base[kept]) + 0.0)

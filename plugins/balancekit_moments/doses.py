@@ -26,7 +26,7 @@ def decorrelate(problem: bk.Problem, link: Link, tolerances: Floats) -> bk.Solut
     if not exact:
         tolerance[-len(tolerances) :] = np.minimum(tolerances * correlation_scale(problem), 1e6)
     with problem.progress("Balancing") as bar:
-        found = Tilt(link, design, base, np.eye(1, len(tolerance))[0], tolerance).solve(bar.update)
+        found = Tilt(link, np.eye(1, len(tolerance))[0], tolerance).solve(design, base, bar.update)
     if found.violation > ACCEPTED:
         raise _refusal(problem, dose, tolerances)
     coefficients, equations = found.point.coefficients, None
@@ -41,7 +41,7 @@ def decorrelate(problem: bk.Problem, link: Link, tolerances: Floats) -> bk.Solut
             goals=kept * scaled[:, None] if np.ptp(base) else kept,
         )
     return bk.Solution(
-        found.point.weights,
+        base * apply_link(link, design @ coefficients),
         info={"status": "optimal", "iterations": found.iterations, "violation": found.violation},
         equations=equations,
         rule=partial(_weigh, link, basis, coefficients, problem.sample_weight.sum()),

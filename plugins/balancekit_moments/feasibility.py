@@ -8,9 +8,11 @@ lazy import highspy
 
 import balancekit as bk
 from balancekit.numerics import Bools, Floats, require_square
+from balancekit.numerics.rows import target_of
 from balancekit.numerics.tolerances import missing_values_advice
 from balancekit.support import listing
-from balancekit_moments.calibration import smd_design
+from balancekit_moments.absent_levels import absent_levels
+from balancekit_moments.calibration import per_tolerance
 lazy from balancekit.numerics.highs import solver
 
 _NEGLIGIBLE = 1e-7
@@ -28,9 +30,10 @@ class Shortfall(NamedTuple):
 def shortfalls(problem: bk.Problem, tolerances: Floats, rising: Bools) -> list[Shortfall]:
     """For each moving arm, the worst first. Only the tolerances that are `rising` may rise."""
     held, found = np.isfinite(tolerances), []
-    design = smd_design(problem, held)
+    X = problem.X[:, held]
+    goal, units = target_of(problem) @ X, per_tolerance(problem)[held]
     for arm in problem.moving_arms:
-        gaps, blame = design[problem.arm_rows[arm], 1:], np.zeros(len(held))
+        gaps, blame = (X[problem.arm_rows[arm]] - goal) * units, np.zeros(len(held))
         excess, blame[held] = _least_excess(problem, gaps, tolerances[held], rising[held])
         # The duals show the worst obstacle only. Rank first any column that fails alone.
         beyond = np.maximum(gaps.min(axis=0), -gaps.max(axis=0)) - tolerances[held]
@@ -93,13 +96,20 @@ def rounded_up(value: float) -> float:
     return float(f"{math.ceil(value * (1 + 1e-5) / step) * step:.3g}")
 
 
-def refusal(problem: bk.Problem, method: str, tolerances: Floats) -> bk.BalanceError:
+def refusal(problem: bk.BlockProblem, method: str, tolerances: Floats) -> bk.BalanceError:
     """Why no weights were found: the covariates at fault, and the tolerance that would do."""
-    rows, columns = problem.X.shape
+    rows, columns, absent = problem.rows, len(problem.columns), absent_levels(problem, tolerances)
     if columns > max(rows, _MANY_COLUMNS) and not tolerances.any():
         return bk.BalanceError(
             f"Exact balance is impossible: there are {columns:,} columns and only {rows:,} rows. "
             'Drop terms, or use method="kom" or "svm", which balance as closely as the data allow.'
+        )
+    # The smallest tolerance needs every row at hand, with a column for each level.
+    if not isinstance(problem, bk.Problem) or problem.scaling.is_level.any():
+        why = absent or " The arms may barely overlap, or a covariate may have extreme outliers."
+        return bk.BalanceError(
+            f"Method {method!r} found no weights that reach the target.{why} To balance as closely "
+            'as the data allow, use method="kom" with kernel="linear".'
         )
     found = shortfalls(problem, tolerances, np.ones(len(tolerances), dtype=bool))
     short = [shortfall for shortfall in found if shortfall.excess > _NEGLIGIBLE]
@@ -126,7 +136,7 @@ def refusal(problem: bk.Problem, method: str, tolerances: Floats) -> bk.BalanceE
         remedy = f'The smallest tolerance that would do is tol={least:g}, with method="sbw"'
     return bk.BalanceError(
         f"{what} is impossible: {causes}. {remedy}. Or merge rare levels, drop terms, or choose "
-        f"an estimand on which the arms overlap.{missing_values_advice(problem, blamed)}"
+        f"an estimand on which the arms overlap.{absent}{missing_values_advice(problem, blamed)}"
     )
 
 

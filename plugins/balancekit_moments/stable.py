@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 import balancekit as bk
-from balancekit.diagnostics import arm_means, correlations
+from balancekit.diagnostics import arm_shares, correlations
 from balancekit.numerics import Floats
+from balancekit.numerics.rows import target_of
 from balancekit.numerics.tilting import UNBOUNDED
 from balancekit.numerics.tolerances import REST, Tolerance, column_tolerances
-from balancekit_moments.calibration import Bounds, calibrate, smd_design
+from balancekit_moments.calibration import Bounds, calibrate, per_tolerance
 from balancekit_moments.doses import correlation_scale
 from balancekit_moments.feasibility import rounded_up, shortfalls
 from balancekit_moments.solving import solved
@@ -46,7 +47,10 @@ def _point(problem: bk.Problem, bounds: Bounds, tol: Tolerance, value: float) ->
     solution = _solve(problem, bounds, _with_rest(tol, value))
     rising = _tolerances(problem, tol, -1.0) < 0
     if problem.dose is None:
-        gaps = arm_means(smd_design(problem, rising), problem.arm_rows, solution.weights)[:, 1:]
+        shares = arm_shares(problem.arm_rows, solution.weights) - target_of(problem)
+        gaps = (problem.scaling.sums(problem.block.values, shares) * per_tolerance(problem))[
+            :, rising
+        ]
     else:
         gaps = correlations(problem.X, problem.dose, solution.weights) / correlation_scale(problem)
         gaps = gaps[rising]

@@ -252,7 +252,9 @@ def test_a_design_too_large_is_refused_by_its_term():
     big = pd.DataFrame({name: rng.integers(0, 900, 20_000) for name in "abc"}).assign(
         t=[0, 1] * 10_000
     )
-    with pytest.raises(bk.BalanceError, match=r"GB.*'factor\(a\):factor\(b\):factor\(c\)' makes"):
+    with pytest.raises(
+        bk.BalanceError, match=r"limit.*'factor\(a\):factor\(b\):factor\(c\)' makes"
+    ):
         bk.from_weights("t ~ a + factor(a):factor(b):factor(c)", big)
     with pytest.raises(bk.BalanceError, match=r"bs\(a, df=1e9\).*GB"):
         bk.from_weights("t ~ bs(a, df=1e9)", big)

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from balancekit.contract.problem import Problem
 from balancekit.data.sample import WeightedSample
 from balancekit.effects.statistic import Measure, Statistic
 from balancekit.effects.variances.interface import InfluenceVariance, RowInfluence
-from balancekit.numerics.rows import weighted_gram
+from balancekit.numerics.m_estimation import adjoint
+from balancekit.numerics.products import weighted_gram
 from balancekit.support.errors import BalanceError
 
 _EXACT = 1e-6  # the largest distance of a calibrated mean from its margin, in SDs
@@ -16,7 +18,7 @@ def is_calibrated(sample: WeightedSample) -> bool:
     study, own = sample.study, sample.study.standardised
     if not (study.arms.is_one_sample and study.population.is_exact and len(sample.strata) == 1):
         return False
-    gaps = sample.shares @ own.own - own.outside[0]
+    gaps = own.sums(sample.shares) - own.sums(sample.members, outside=True)
     return study.schedule is None and bool(np.abs(gaps).max() < _EXACT)
 
 
@@ -32,11 +34,10 @@ class Calibration(InfluenceVariance):
                 'se="calibration" is for one sample whose weights reproduce exact margins. Use '
                 'se="auto".'
             )
-        X, slopes = sample.study.standardised.own, statistic.slopes
+        problem, slopes = Problem(sample.study), statistic.slopes
+        design = problem.regression.on(problem.block.values[: len(slopes)])
         base = sample.study.sample_weight * (sample.weights > 0)
         base /= base.sum()
-        center, slopes = base @ X, slopes - base @ slopes
-        covariance = weighted_gram(X, base) - np.outer(center, center)
-        fitted = np.linalg.lstsq(covariance, X.T @ (base[:, None] * slopes), rcond=1e-11)[0]
-        own = sample.shares[:, None] * (slopes - X @ fitted + center @ fitted)
+        fitted = adjoint(weighted_gram(design, base), ((slopes.T * base) @ design).T)
+        own = sample.shares[:, None] * (slopes - design @ fitted)
         return RowInfluence.direct(sample, statistic, np.asfortranarray(own[:, None]))
