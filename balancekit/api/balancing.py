@@ -23,6 +23,7 @@ from balancekit.data.labels import Labels
 from balancekit.data.population import Population
 from balancekit.data.study import Study
 from balancekit.design import Caller, read_sequence, read_study
+from balancekit.design.frames import is_partitioned
 from balancekit.fitting.crude import unweighted_fit
 from balancekit.fitting.fit import fit
 from balancekit.fitting.procedure import Procedure, method_of
@@ -30,6 +31,7 @@ from balancekit.fitting.products import fit_study
 from balancekit.fitting.supplied import Unweighted, read_supplied
 from balancekit.support.errors import BalanceError
 from balancekit.support.progress import Show
+lazy from balancekit.api.partitioned import balance_partitions
 
 EstimandName = Literal["ATE", "ATT", "ATC", "ATO", "subset"]
 Missing = Literal["auto", "indicator", "drop", "raise"]
@@ -65,7 +67,7 @@ def balance(
 
     Args:
         formula: In R's notation, such as `"treat ~ age + poly(educ, 2) + race"`.
-        data: A pandas, polars or Arrow frame, or a list of imputed ones. It is never changed.
+        data: A pandas, polars, Arrow or Dask frame, or a list of imputed ones. It is never changed.
         method: A name from `methods()`, or a balancer instance.
         estimand: `"ATE"`, `"ATT"`, `"ATC"`, `"ATO"` or `"subset"`; by default the method's first.
         treated: The treated level; with more than two arms, the focal one.
@@ -103,6 +105,16 @@ def balance(
     procedure, toward = for_censoring(procedure, censoring, censoring_method, censoring_options)
     imputing, caller = read_imputing(missing, imputations, auxiliary), Caller.capture()
     roles: dict[str, Any] = {"treated": treated, "outcome": outcome, "sample_weight": sample_weight}
+    if is_partitioned(data):
+        given = {
+            "by=": by,
+            "censoring=": censoring,
+            "select=": select,
+            'missing="impute"': imputing,
+        }
+        refused = {name: value is not None for name, value in given.items()}
+        roles |= {"missing": missing, "caller": caller}
+        return balance_partitions(formula, data, procedure, population, target, refused, **roles)
     roles |= {"by": by, "caller": caller}
 
     def read(frame: Any, dot: tuple[str, ...] | None = None) -> Study:

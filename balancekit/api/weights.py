@@ -16,6 +16,7 @@ from balancekit.api.tabulating import Tabulating
 from balancekit.contract.registry import package_of
 from balancekit.data.added_columns import columns_of, with_columns
 from balancekit.design import Caller, extender
+from balancekit.design.frames import whole
 from balancekit.design.new_rows import RowCoder
 from balancekit.diagnostics import tables
 from balancekit.diagnostics.concerns import concerns
@@ -287,7 +288,7 @@ class Weights(Tabulating):
             'weights'
         """
         frames = warning_once(
-            lambda own: with_columns(own.study.frame, columns_of(own)), self._fit.sample.each
+            lambda own: with_columns(whole(own.study.frame), columns_of(own)), self._fit.sample.each
         )
         if len(frames) == 1:
             return frames[0]

@@ -5,7 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from balancekit.contract.block_problem import LEAST_VARIANCE, BlockProblem
+from balancekit.contract.block_problem import (
+    LEAST_VARIANCE,
+    PILOT_ROWS_PER_COLUMN,
+    WELL_CONDITIONED,
+    BlockProblem,
+)
 from balancekit.data.basis import Basis, Scaling
 from balancekit.data.block import Block
 from balancekit.data.columns import Column, Covariate
@@ -19,7 +24,7 @@ from balancekit.support.linalg import whitening
 from balancekit.support.messages import counted, listing
 from balancekit.support.progress import Show
 
-_PILOT_ROWS, _PILOT_ROWS_PER_COLUMN = 16_000, 200  # of each arm
+_PILOT_ROWS = 16_000  # of each arm
 _ROWS_TO_WHITEN = 20_000
 
 
@@ -87,7 +92,7 @@ class Problem(BlockProblem):
         # A subsample of the rows gives good enough conditioning, if it has full rank.
         part, dense = self._study.standardised.part, ~self.scaling.is_level
         axes = _decorrelation(
-            part(slice(None, None, 1 + self.rows // _ROWS_TO_WHITEN), dense), 1e-3
+            part(slice(None, None, 1 + self.rows // _ROWS_TO_WHITEN), dense), WELL_CONDITIONED
         )
         if axes.shape[1] < len(axes):
             axes = _decorrelation(part(slice(None), dense), LEAST_VARIANCE)
@@ -106,7 +111,7 @@ class Problem(BlockProblem):
     @cached_property
     def pilot(self) -> Blocks[Block] | None:
         """Of many rows, a subsample that stands for them all, on which a solver finds its start."""
-        size = max(_PILOT_ROWS, _PILOT_ROWS_PER_COLUMN * len(self.columns))
+        size = max(_PILOT_ROWS, PILOT_ROWS_PER_COLUMN * len(self.columns))
         groups = [*self.arm_rows, np.arange(len(self._study.rows), self.rows)]
         rows = np.concatenate([own[:: max(len(own) // size, 1)] for own in groups])
         if 3 * len(rows) > self.rows:

@@ -109,11 +109,17 @@ def supports(balancer: object) -> tuple[str, ...]:
 
 
 def describes(balancer: Any) -> Callable[[Fitted], object] | None:
-    """Its `describe`, unless that was written for a `solve` which a subclass has replaced."""
+    """Its `describe`, if it has one."""
+    found: Callable[[Fitted], object] | None = beside_solve(balancer, "describe")
+    return found
+
+
+def beside_solve(balancer: Any, name: str) -> Any:
+    """That method, unless it was written for a `solve` which a subclass has replaced."""
     for cls in type(balancer).__mro__:
-        if "describe" in vars(cls):
-            is_method = callable(balancer.describe) and "describe" not in options_of(balancer)
-            return balancer.describe if is_method else None
+        if name in vars(cls):
+            method = getattr(balancer, name)
+            return method if callable(method) and name not in options_of(balancer) else None
         if "solve" in vars(cls):
             break
     return None

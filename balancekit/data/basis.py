@@ -137,6 +137,11 @@ class Scaling:
         """
         return np.append(by_column[kept & ~self.is_level], by_column[kept & self.is_level])
 
+    def ordinary(self) -> Self:
+        """That of the columns that are not kept sparse."""
+        kept = ~self.is_level
+        return type(self)(self.center[kept], self.scale[kept], self.is_level[kept])
+
     def extended(self, count: int) -> Self:
         """With further ordinary columns at the end, which stay as they are.
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import compress
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -166,6 +167,15 @@ class Design:
             matrix=coded.some_rows(self.matrix, rows.own),
             covariates=tuple(covariate.take(rows.own) for covariate in self.covariates),
             outside=self.outside and self.outside.take(Rows(rows.outside)),
+        )
+
+    def with_only(self, kept: Bools) -> Self:
+        """Some of its columns."""
+        return replace(
+            self,
+            matrix=coded.some_columns(self.matrix, kept),
+            columns=tuple(compress(self.columns, kept)),
+            outside=self.outside and self.outside.with_only(kept),
         )
 
     def stacked(self) -> Self:

@@ -14,6 +14,7 @@ from balancekit.data.population import Population, Restriction
 from balancekit.data.schedule import Schedule
 from balancekit.data.standardised import Standardised
 from balancekit.support.arrays import Floats, Ints, arm_shares, read_only
+from balancekit.support.coded import Coded, level_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +87,16 @@ class Study:
     @cached_property
     def standardised(self) -> Standardised:
         return Standardised(self.design, self.arms, self.sample_weight, self.population.outside)
+
+    @property
+    def without_levels(self) -> Study:
+        """Without the columns that are kept sparse, for models that treat those apart."""
+        return self._without_levels if isinstance(self.design.matrix, Coded) else self
+
+    @cached_property
+    def _without_levels(self) -> Study:
+        design = self.design.with_only(~level_columns(self.design.matrix))
+        return replace(self, design=design, whole_sds=None)
 
     @cached_property
     def target(self) -> Floats | None:

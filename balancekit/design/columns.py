@@ -40,12 +40,6 @@ def _with_true_zeros(series: "pd.Series[Any]") -> "pd.Series[Any]":
 
 
 def read_column(series: "pd.Series[Any]", name: str) -> Variable:
-    numbers = read_numbers(series)
-    return interpret(read_levels(series, name), name) if numbers is None else numbers
-
-
-def read_numbers(series: "pd.Series[Any]") -> Floats | None:
-    """The column, if its type says that it holds numbers or dates."""
     series, dtype = _with_true_zeros(series), series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         return series.to_numpy(np.float64)
@@ -55,7 +49,7 @@ def read_numbers(series: "pd.Series[Any]") -> Floats | None:
         return days(series)
     if dtype.kind in "biuf" or pd.api.types.infer_dtype(series) in _NUMERIC_OBJECTS:
         return series.to_numpy(np.float64, na_value=np.nan)
-    return None
+    return interpret(read_levels(series, name), name)
 
 
 def holds_dates(series: "pd.Series[Any]", name: str) -> bool:

@@ -57,6 +57,16 @@ def collected(query: Any, wanted: Container[str]) -> pd.DataFrame:
     return frame
 
 
+def whole(frame: pd.DataFrame) -> pd.DataFrame:
+    """With any columns that were left uncollected."""
+    if (others := frame.attrs.get(UNCOLLECTED)) is None:
+        return frame
+    absent = {name: others.series(name, frame) for name in others.names if name not in frame}
+    frame = frame.assign(**absent)[list(dict.fromkeys([*others.names, *frame.columns]))]
+    del frame.attrs[UNCOLLECTED]
+    return frame
+
+
 def snapshot(data: Any, what: str) -> pd.DataFrame:
     """A pandas frame that no later change to `data` can reach."""
     if (names := lazy_names(data)) is not None:

@@ -49,6 +49,6 @@ class LevelCounts:
 
     def stand_in(self) -> Category:
         """Rows with these counts; or for very many, with the same shares."""
-        share = min(_MOST_ROWS / max(self.counts.sum(), 1), 1.0)
+        share = min(_MOST_ROWS / max(int(self.counts.sum()), 1), 1.0)
         repeats = np.ceil(self.counts * share).astype(np.intp)
         return replace(self.levels, codes=np.repeat(np.arange(len(repeats)), repeats))

@@ -79,13 +79,10 @@ def read_indicators(study: Study, expression: str, caller: Caller, most: int) ->
 
 def outcome_on(table: Table, found: Expression, caller: Caller) -> Outcome:
     outcome = outcome_in(scope := Scope.learning(table, caller), found)
-    if message := outcome_warning(scope, outcome):
+    read = scope.read or {outcome.name: outcome.values}
+    if message := " ".join(value_warnings(read, scope.recoded)):
         warn(message)
     return outcome
-
-
-def outcome_warning(scope: Scope, outcome: Outcome) -> str:
-    return " ".join(value_warnings(scope.read or {outcome.name: outcome.values}, scope.recoded))
 
 
 def outcome_in(scope: Scope, found: Expression) -> Outcome:

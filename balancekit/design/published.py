@@ -4,6 +4,7 @@ A column's mean is determined if, over the data's rows, it is a linear combinati
 whose means were published: a variable, its squared deviation, being above its median, or a level.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -16,6 +17,7 @@ from balancekit.data.population import OutsideTarget
 from balancekit.design.categories import Category, is_missing, label
 from balancekit.design.factors import Factors
 from balancekit.design.missing import missing_counts
+from balancekit.design.syntax import Expression
 from balancekit.design.table import Table
 from balancekit.support.arrays import Bools, Floats, Ints, row_blocks
 from balancekit.support.errors import BalanceError
@@ -165,7 +167,9 @@ class Figures:
         return np.asarray(means + np.vstack([steps, -steps]))
 
 
-def require_usable(factors: Factors, by: str | None) -> None:
+def require_usable(
+    factors: Factors, by: str | None, counts: Mapping[Expression, int] | None = None
+) -> None:
     if by is not None:
         raise BalanceError(
             f"Margins describe one population, and by={by!r} needs figures for each stratum. Give "
@@ -173,8 +177,8 @@ def require_usable(factors: Factors, by: str | None) -> None:
         )
     if factors.missing:
         raise BalanceError(
-            f"The margins have no share for missing values: {missing_counts(factors)}. Pass "
-            'missing="impute", or missing="drop" to weight the complete rows alone.'
+            f"The margins have no share for missing values: {missing_counts(factors, counts)}. "
+            'Pass missing="impute", or missing="drop" to weight the complete rows alone.'
         )
 
 

@@ -14,7 +14,7 @@ from balancekit.data.columns import MISSING_LEVEL, Covariate
 from balancekit.data.study import Study
 from balancekit.design.categories import Category, Variable, is_missing
 from balancekit.design.columns import interpret, read_column, read_levels
-from balancekit.design.frames import UNCOLLECTED
+from balancekit.design.frames import UNCOLLECTED, Uncollected
 from balancekit.support.arrays import Bools, Ints
 from balancekit.support.errors import BalanceError
 from balancekit.support.messages import listing, unknown
@@ -25,7 +25,8 @@ class Source:
 
     def __init__(self, frame: pd.DataFrame, title: str) -> None:
         self.frame, self.title = frame, title
-        self._keys, self._uncollected = frame.columns.tolist(), frame.attrs.get(UNCOLLECTED)
+        self._keys = frame.columns.tolist()
+        self._uncollected: Uncollected | None = frame.attrs.get(UNCOLLECTED)
         if self._uncollected is not None:
             self._keys = list(dict.fromkeys([*self._uncollected.names, *self._keys]))
         self.names = dict(zip(map(str, self._keys), self._keys, strict=True))
@@ -35,11 +36,9 @@ class Source:
             raise self.unknown(name)
         if len(self.names) < len(self._keys) and Counter(map(str, self._keys))[name] > 1:
             raise BalanceError(f"The {self.title} has several columns named {name!r}. Rename them.")
-        key = self.names[name]
-        is_here = self._uncollected is None or key in self.frame.columns
-        series: "pd.Series[Any]" = (
-            self.frame[key] if is_here else self._uncollected.series(name, self.frame)
-        )
+        if (key := self.names[name]) not in self.frame.columns and self._uncollected is not None:
+            return self._uncollected.series(name, self.frame)
+        series: "pd.Series[Any]" = self.frame[key]
         return series
 
     def unknown(self, name: str) -> BalanceError:
@@ -66,6 +65,10 @@ class Coding:
     names: Container[str]
     levels: dict[tuple[str, bool], Category | None] = field(default_factory=dict)
     """By name, and whether it was forced to be a category. Numbers have `None`."""
+
+    def learn(self, name: str, as_category: bool, own: Variable) -> None:
+        labelled = own.check_spelling(name).sample() if isinstance(own, Category) else None
+        self.levels[name, as_category] = labelled
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,8 +162,7 @@ class Table:
 
     def _learn(self, name: str, as_category: bool) -> Variable:
         own = self.labels(name) if as_category else read_column(self.data.series(name), name)
-        labelled = own.check_spelling(name).sample() if isinstance(own, Category) else None
-        self.coding.levels[name, as_category] = labelled
+        self.coding.learn(name, as_category, own)
         return own
 
     def _follow(self, name: str, as_category: bool) -> Variable:

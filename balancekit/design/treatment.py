@@ -174,7 +174,14 @@ def match_arms(expression: Expression, scope: Scope, arms: Arms) -> Ints:
     table = scope.table
     _require_treatment(expression, scope)
     value = scope.evaluate(expression) if expression.column is None else table.labels(arms.name)
-    found = (value if isinstance(value, Category) else Category.of(value)).used()
+    return arm_codes(
+        value if isinstance(value, Category) else Category.of(value), arms, table.data.title
+    )
+
+
+def arm_codes(labels: Category, arms: Arms, title: str) -> Ints:
+    """`match_arms`, for the treatment's values in the frame that `title` names."""
+    found = labels.used()
     known = {folded(label): code for code, label in enumerate(arms.labels)}
     known |= {str(int(own)): code for code, own in enumerate(arms.labels) if isinstance(own, bool)}
     codes = []
@@ -183,7 +190,7 @@ def match_arms(expression: Expression, scope: Scope, arms: Arms) -> Ints:
         spelt = folded(level if folded(level) in known or number is None else number[0])
         if spelt not in known:
             raise BalanceError(
-                f"The {table.data.title} has {arms.name} = {level!r}, which is not among the "
+                f"The {title} has {arms.name} = {level!r}, which is not among the "
                 f"fitted arms, {listing(arms.labels)}."
             )
         codes.append(known[spelt])

@@ -26,13 +26,13 @@ class Levels(NamedTuple):
 
 
 def common_range(values: Floats | Ints, arm_rows: Sequence[Ints]) -> tuple[float, float]:
-    """The greatest of the arms' least values, and the least of their greatest, or a part of that."""
+    """The range that every arm covers, or a part of it. Its ends cross if there is none."""
     for most in (256, None):  # the first rows usually show that the ranges overlap
         by_arm = [values[rows[:most]] for rows in arm_rows]
         low, high = max(x.min() for x in by_arm), min(x.max() for x in by_arm)
         if low < high:
             break
-    return low, high
+    return float(low), float(high)
 
 
 def no_overlap(sample: WeightedSample) -> list[str]:
@@ -72,7 +72,7 @@ def overlap_concerns(
     """`apart` names the numbers that separate two arms."""
     lacking, found = [], []
     for name, levels, counts, present in categories:
-        for level in np.flatnonzero((counts == 0).any(axis=0) & present):
+        for level in np.flatnonzero((counts == 0).any(axis=0) & present).tolist():
             by_arm = zip(counts[:, level], arms.labels, strict=True)
             text = ", ".join(f"{count:,} in arm {label!r}" for count, label in by_arm)
             lacking.append(f"{name} = {levels[level]} ({text})")

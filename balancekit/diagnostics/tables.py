@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import compress, product
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from balancekit.diagnostics.distributions import Distributions, dense_ranks, ks_
 from balancekit.diagnostics.doses import correlations, curved_dependence
 from balancekit.diagnostics.steps import Extend, at_each_time, censoring_columns, in_arms, sample_at
 from balancekit.support.arrays import Floats, Ints
-from balancekit.support.coded import Coded, dense_part, some_columns
+from balancekit.support.coded import Coded, dense_part
 from balancekit.support.errors import BalanceError
 
 Comparison = tuple[str, Pair]
@@ -143,12 +143,8 @@ def severity(statistic: str, values: "pd.Series[float]") -> "pd.Series[float]":
 def _varying(study: Study, extend: Extend | None) -> Design:
     """Without constant columns, or the intercepts of periods that share a model."""
     design = extend(study) if extend else study.design
-    if (
-        kept := design.varying & np.array([c.source != PERIOD for c in design.columns], bool)
-    ).all():
-        return design
-    columns = tuple(compress(design.columns, kept))
-    return replace(design, matrix=some_columns(design.matrix, kept), columns=columns)
+    kept = design.varying & np.array([c.source != PERIOD for c in design.columns], bool)
+    return design if kept.all() else design.with_only(kept)
 
 
 def _of_a_dose(sample: WeightedSample, design: Design, full: bool) -> dict[str, Floats]:
@@ -200,12 +196,12 @@ def table_of(arms: Arms, design: Design, figures: Figures, mirrored: bool) -> pd
     means, goal, scale, spread, ks = figures
 
     def shapes(pair: Pair) -> dict[str, Floats]:
-        if spread is None or ks is None:
+        if spread is None:
             return {}
         ratios = {
             f"variance_ratio{s}": _ratio(design, *own[list(pair)]) for s, own in spread.items()
         }
-        return ratios | {f"ks{stage}": ks[stage, pair] for stage in spread}
+        return ratios | {f"ks{stage}": ks[stage, pair] for stage in spread if ks}
 
     if arms.is_one_sample:
         assert goal is not None

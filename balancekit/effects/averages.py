@@ -13,7 +13,7 @@ from balancekit.data.labels import Labels
 from balancekit.data.sample import WeightedSample
 from balancekit.design import Caller, read_indicators
 from balancekit.effects import contrasts
-from balancekit.effects.estimates import Estimates
+from balancekit.effects.estimates import Estimates, Influence
 from balancekit.effects.inference import Inference
 from balancekit.effects.intervals import Interval, critical_value, wald_interval, widened
 from balancekit.effects.limits import risk_limits
@@ -223,7 +223,7 @@ def _interval(found: Estimates, code: int, j: int, outcome: Outcome, level: floa
     sizes, tail, se = found.sizes, (1 - level) / 2, float(variance) ** 0.5
     if sizes.units[code, j] < 2:
         return Interval(value, np.nan)
-    if found.influence is None:
+    if not isinstance(found.influence, Influence):
         return wald_interval(value, variance, "difference", level, found.textbook_df(j))
     df = round(sizes.df[code, j])
     if outcome.event:

@@ -73,11 +73,18 @@ def read_clusters(sample: WeightedSample, name: str) -> Ints:
     found = read_category(study, name)
     codes, levels = found.values.astype(np.intp), found.levels or ()
     if MISSING_LEVEL in levels:
-        missing = np.count_nonzero(codes == levels.index(MISSING_LEVEL))
-        raise BalanceError(
-            f"cluster={name!r} is missing for {missing:,} rows. Give each of them its cluster, or "
-            "a new one of its own."
-        )
+        raise missing_clusters(name, int(np.count_nonzero(codes == levels.index(MISSING_LEVEL))))
+    return enough_clusters(sample, codes, name)
+
+
+def missing_clusters(name: str, count: int) -> BalanceError:
+    return BalanceError(
+        f"cluster={name!r} is missing for {count:,} rows. Give each of them its cluster, or a new "
+        "one of its own."
+    )
+
+
+def enough_clusters(sample: WeightedSample, codes: Ints, name: str) -> Ints:
     if (fewest := fewest_in_an_arm(sample, codes)) < 2:
         raise BalanceError(
             f"An arm lies within one cluster of {name!r}, so its variance cannot be "

@@ -15,7 +15,8 @@ from balancekit.data.columns import Outcome, Rows
 from balancekit.data.sample import WeightedSample
 from balancekit.diagnostics import kish_ess
 from balancekit.effects.coefficients import Coefficients, estimate
-from balancekit.effects.doubly_robust import CURVE_ERROR, cross_fitted
+from balancekit.effects.doubly_robust import cross_fitted
+from balancekit.effects.extrapolation import CURVE_ERROR
 from balancekit.effects.inference import Inference
 from balancekit.effects.models import Combinations, Model
 from balancekit.support.arrays import Bools, Floats, Ints, row_blocks

@@ -11,15 +11,14 @@ from balancekit.contract.problem import Problem
 from balancekit.data.columns import Rows
 from balancekit.data.sample import WeightedSample
 from balancekit.data.study import Study
+from balancekit.effects.extrapolation import Extrapolation
 from balancekit.effects.means import Means
 from balancekit.effects.statistic import Statistic
 from balancekit.learners import predict_outcome
+from balancekit.learners.level_effects import LevelEffects, LevelSums
 from balancekit.support.arrays import Floats, Ints
+from balancekit.support.coded import Coded
 from balancekit.support.errors import BalanceError
-from balancekit.support.linalg import principal_axes
-
-CURVE_ERROR = 0.25
-"""The standard error of what a model's curves and interactions correct, as a share of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +60,11 @@ class DoublyRobust(Means):
         model_variance = np.zeros(values.shape)
         through_target = np.zeros((len(sample.members), *values.shape), order="F")
         of_members = slice(n, None) if population.outside else slice(n)
+        X = sample.study.without_levels.standardised.X
         for code in arms:
             rows, predicted = sample.arms.rows[code], self._predictions[sample.study, code]
             y, moves = self.outcome.values, code != population.focal
-            extrapolation = _Extrapolation(sample, rows, y, predicted) if moves else None
+            extrapolation = Extrapolation.of_rows(X, rows, y, predicted) if moves else None
             for j in range(values.shape[1]):
                 members = sample.members * (groups.of_members(population) == j if groups else 1)
                 if not members.any():
@@ -82,7 +82,6 @@ class DoublyRobust(Means):
                     through_target[:, code, j] = members * (predicted[of_members] - goal)
                 if extrapolation is not None:
                     values[code, j] -= (bias := float(reached - goal)) * (np.ptp(predicted) > 0)
-                    X = sample.study.standardised.X
                     ends = np.bincount(own, shares, n) @ X[:n], members @ X[of_members]
                     model_variance[code, j] = extrapolation.variance(*ends, bias)
         values = values.clip(0, 1) if self.outcome.event else values
@@ -107,7 +106,7 @@ def cross_fitted(
     estimator: Any = None,
 ) -> Floats:
     """Arms by rows, the study's and then a target's. The strata are predictors too."""
-    problem, n = Problem(sample.study, sample.provenance.seed), len(y)
+    problem, n = Problem(sample.study.without_levels, sample.provenance.seed), len(y)
     size = len(problem.arm)
     if len(sample.strata) > 1:
         further = further + _indicators(sample.stratum_codes())
@@ -115,16 +114,24 @@ def cross_fitted(
         (own - own.mean()) / own.std() for own in further if len(own) == size and np.ptp(own)
     ]
     groups = _fold_groups(sample, cluster)
-    return predict_outcome(
-        problem,
-        np.append(y, np.full(size - n, np.nan)),
-        arms,
-        groups=None
-        if groups is None
-        else np.append(groups, groups.max() + 1 + np.arange(size - n)),
-        columns=np.column_stack(varying) if varying else None,
-        estimator=estimator,
-    )
+    y = np.append(y, np.full(size - n, np.nan))
+    if groups is not None:
+        groups = np.append(groups, groups.max() + 1 + np.arange(size - n))
+    columns = np.column_stack(varying) if varying else None
+    if varying or problem.columns:
+        found = predict_outcome(
+            problem, y, arms, groups=groups, columns=columns, estimator=estimator
+        )
+    else:
+        found = np.array([np.full(size, np.nanmean(y[problem.arm == code])) for code in arms])
+    if isinstance(values := sample.study.standardised.values, Coded):
+        for code, predicted in zip(arms, found, strict=True):
+            rows = np.flatnonzero((problem.arm == code) & np.isfinite(y))
+            own = values.levels[rows], np.ones(len(rows)), (y - predicted)[rows, None]
+            effects = LevelEffects.of(LevelSums.of(*own))
+            predicted += effects(values.levels)[:, 0]
+            predicted[rows] -= effects.left_out(*own)[:, 0]
+    return found
 
 
 def _indicators(codes: Ints) -> list[Floats]:
@@ -144,33 +151,3 @@ def _fold_groups(sample: WeightedSample, cluster: Ints | None) -> Ints | None:
     joined = connected_components(coo_array(links, shape=(size, size)), directed=False)[1][source]
     # Copies can chain most sets together, which would leave the other folds nothing to learn from.
     return np.asarray(source if np.bincount(joined).max() > len(source) / 2 else joined, np.intp)
-
-
-class _Extrapolation:
-    """The uncertainty that an outcome model adds by going from an arm's weights to the target."""
-
-    def __init__(self, sample: WeightedSample, rows: Ints, y: Floats, predicted: Floats) -> None:
-        rows = rows[np.isfinite(y[rows])]
-        self._noise = float(np.var(y[rows] - predicted[rows])) / len(rows)
-        X = sample.study.standardised.X[rows]
-        self._centre = X.mean(axis=0)
-        X -= self._centre
-        values, self._axes = principal_axes(X, 1e-12, 1e-12)
-        # A model shrinks the slopes that its rows barely determine, as this ridge does.
-        self._spread = (values + X.shape[1]) / len(rows)
-        self._slopes = self._axes @ (predicted[rows] @ X @ self._axes / (values + 1.0))
-        self._curvature = float(np.std(predicted[rows] - X @ self._slopes))
-
-    def variance(self, weighted: Floats, target: Floats, bias: float) -> float:
-        """From the columns' means under the weights and in the target, and the estimated bias.
-
-        It has three parts: a regression's variance over the distance that the weights leave; the
-        bias that no straight line explains; and what the model's curves could do over that
-        distance, where the arm may have no rows to fit them on.
-        """
-        near, far, left = (
-            np.square(gap @ self._axes) @ (1 / self._spread)
-            for gap in (weighted - self._centre, target - self._centre, target - weighted)
-        )
-        curved = (bias - self._slopes @ (weighted - target)) ** 2 + left * self._curvature**2
-        return float(self._noise * max(far - near, 0.0) + CURVE_ERROR**2 * curved)

@@ -27,6 +27,41 @@ class Influence(NamedTuple):
     outside_size: float
     """The size of the sample that those rows stand for."""
 
+    def powers(self, column: int, pair: list[int], arms: int) -> tuple[float, Floats]:
+        """A unit in which cubes cannot overflow, and in it each source's sums of products.
+
+        The sources are an outside target and then each arm. With x and y for the influence on the
+        two arms' values, the products are xx, xy, yy, xxx, xxy, xyy and yyy.
+        """
+        a, b = (self.values[:, code, column] for code in pair)
+        by_arm = (np.flatnonzero(self.arm == code) for code in range(arms))
+        sources = [(self.outside[:, pair[0], column], self.outside[:, pair[1], column])]
+        sources += [(a[rows], b[rows]) for rows in by_arm]
+        unit = float(max(np.abs(x).max(initial=0.0) for both in sources for x in both)) or 1.0
+        sums = []
+        for first, second in sources:
+            x, y = first / unit, second / unit
+            xx, yy = x * x, y * y
+            sums.append([x @ x, x @ y, y @ y, xx @ x, xx @ y, yy @ x, yy @ y])
+        return unit, np.array(sums)
+
+
+class SummedInfluence(NamedTuple):
+    """In place of `Influence`, for one column of rows that are not at hand."""
+
+    second: Floats
+    """Sources × K × K: the sums of products."""
+    third: Floats
+    """Sources × K × K × K."""
+    unit: float
+    outside_size: float
+
+    def powers(self, column: int, pair: list[int], arms: int) -> tuple[float, Floats]:
+        (a, b), second, third = pair, self.second.T, self.third.T
+        squares = second[a, a], second[a, b], second[b, b]
+        cubes = third[a, a, a], third[a, a, b], third[a, b, b], third[b, b, b]
+        return self.unit, np.column_stack([*squares, *cubes])
+
 
 class ArmLimits(Protocol):
     """How a rate or a quantile gets each arm's own limits, from which a contrast's follow."""
@@ -53,7 +88,7 @@ class Estimates:
     small_sample: bool = False
     """Whether intervals allow for few units, few events and skew, or are the textbook ones."""
     clustered: bool = False
-    influence: Influence | None = None
+    influence: Influence | SummedInfluence | None = None
     replicates: int | None = None
     failed: int = 0
     adjusted: Estimates | None = None

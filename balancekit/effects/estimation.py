@@ -155,10 +155,14 @@ def _adjustment(sample: WeightedSample, adjust: Any, inference: Inference) -> di
             "An estimator's average over the target cannot be had from one row of published "
             "means. Use adjust=True, which is then linear, or give the target's own rows."
         )
+    return {"estimator": estimator, "conditional": is_conditional(sample, inference)}
+
+
+def is_conditional(sample: WeightedSample, inference: Inference) -> bool:
+    """Whether a doubly robust interval is for the focal arm's own units."""
     # Sampling weights say that the units stand for a population, which is then the one of interest.
     whole_arm = sample.population.fixed and sample.population.focal is not None
-    own_units = whole_arm and sample.study.sample_weight_name is None
-    return {"estimator": estimator, "conditional": own_units and inference.small_sample}
+    return whole_arm and sample.study.sample_weight_name is None and inference.small_sample
 
 
 def _deviations(made: Contrasts) -> list[Floats]:

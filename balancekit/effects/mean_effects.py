@@ -1,8 +1,9 @@
 """From the estimates of means, rates or quantiles to the records of their contrasts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,29 @@ class Asked(NamedTuple):
         return self.quantiles.below if self.quantiles else self.means
 
 
+class Tallies(NamedTuple):
+    """K × m: what the record of an effect says of the rows that have weight."""
+
+    rows: Ints
+    events: Ints | None
+    person_time: Floats | None
+    plain: Floats | None
+    """The weighted means, if the estimates are doubly robust."""
+    variance: Callable[[int], float]
+    """From an arm to its outcome's weighted variance, in the units of the statistic."""
+
+    @classmethod
+    def of(cls, sample: WeightedSample, means: Means, is_rate: bool) -> Self:
+        cells, counted = weighted_cells(sample, means.subgroup), means.outcome.event or is_rate
+        return cls(
+            np.array([list(map(len, own)) for own in cells]),
+            _totals(cells, means.outcome).astype(np.intp) if counted else None,
+            None if means.per is None else _totals(cells, means.per),
+            means.unadjusted()(sample).values if isinstance(means, DoublyRobust) else None,
+            partial(_variance, sample, means),
+        )
+
+
 def effects_of(
     sample: WeightedSample,
     inference: Inference,
@@ -43,26 +67,25 @@ def effects_of(
     pairs: Sequence[Pair],
     scale: str,
     notes: Sequence[str] = (),
+    tallies: Tallies | None = None,
 ) -> Contrasts:
-    """Each pair's contrast in each subgroup. `found` is for `asked.measure`."""
+    """Each pair's contrast in each subgroup. `found` is for `asked.measure`.
+
+    With `tallies`, the sample needs no rows.
+    """
     (means, quantiles), groups = asked, asked.means.subgroup
-    outcome, is_rate, events = means.outcome, counts_events(sample, means), None
+    outcome, is_rate = means.outcome, counts_events(sample, means)
     fields: dict[str, Any] = {"estimator": wording.of_means(sample, means, quantiles is not None)}
-    cells = weighted_cells(sample, groups)
-    rows = np.array([list(map(len, own)) for own in cells])
-    if outcome.event or is_rate:
-        events = _totals(cells, outcome).astype(np.intp)
+    rows, events, person_time, plain, variance = tallies or Tallies.of(sample, means, is_rate)
     if means.per is not None:
         outcome = replace(outcome, event=None)  # its interval is no risk's
         fields |= {"measure": "rate" if is_rate else "ratio_of_means", "per": means.per.name}
-        person_time = _totals(cells, means.per)
     if is_rate:
         found = as_rates(found, means.unadjusted().parts[1](sample).values)
     if quantiles:
         found, outcome = quantiles.estimates(found), Outcome(outcome.name, np.empty(0))
         fields |= {"measure": "quantile", "quantile": quantiles.probability}
-    plain = means.unadjusted()(sample).values if isinstance(means, DoublyRobust) else None
-    notes = [*means.warnings, *notes, *_adjustment_notes(sample, means)]
+    notes = [*means.warnings, *notes, *_adjustment_notes(sample, means, rows)]
     adjusted = means.terms is not None or plain is not None
     recorder = contrasts.Recorder.of(sample, inference, adjusted=adjusted)
     natural, effects = "ratio" if outcome.event or is_rate else "difference", []
@@ -71,7 +94,7 @@ def effects_of(
             each: contrasts.intervals(recorder.arms, found, pair, each, outcome, inference.level)
             for each in dict.fromkeys([scale, natural])
         }
-        sd = None if natural == "ratio" else _pooled_sd(sample, means, pair)
+        sd = None if natural == "ratio" else float(np.sqrt(sum(map(variance, pair)) / 2))
         for j, result in enumerate(results[scale]):
             made = recorder.record(
                 found,
@@ -88,7 +111,7 @@ def effects_of(
                 **fields,
             )
             made = replace(made, rows=pd.Series(rows[[pair[1], pair[0]], j], made.means.index))
-            if means.per is not None:
+            if person_time is not None:
                 totals = pd.Series(person_time[[pair[1], pair[0]], j], made.means.index)
                 made = replace(made, event=means.outcome.event, person_time=totals)
             effects.append(made)
@@ -100,7 +123,7 @@ def _totals(cells: Sequence[Sequence[Ints]], outcome: Outcome) -> Floats:
     return np.array([[outcome.values[rows].sum() for rows in own] for own in cells])
 
 
-def _adjustment_notes(sample: WeightedSample, means: Means) -> list[str]:
+def _adjustment_notes(sample: WeightedSample, means: Means, rows: Ints) -> list[str]:
     if not isinstance(means, DoublyRobust):
         model = wording.regression_of(sample, means)
         return [f"{means.outcome.name} is adjusted by {model}."] if model else []
@@ -108,22 +131,18 @@ def _adjustment_notes(sample: WeightedSample, means: Means) -> list[str]:
     notes = [f"Doubly robust: the weights are applied to the residuals of {model}."]
     if means.conditional and (focal := sample.population.focal) is not None:
         notes.append(
-            f"The interval is for the average effect on these {len(sample.arms.rows[focal]):,} "
+            f"The interval is for the average effect on these {rows[focal].sum():,} "
             f'units of arm {sample.arms.labels[focal]}. For their population, pass se="robust".'
         )
     return notes
 
 
-def _pooled_sd(sample: WeightedSample, means: Means, pair: Pair) -> float:
-    """That of the outcome, in the units of the statistic."""
-    variance = 0.0
-    for code in pair:
-        rows = sample.arms.rows[code]
-        rows = rows[sample.weights[rows] > 0]
-        y, weights = means.outcome.values[rows], sample.weights[rows]
-        unit = np.average(means.per.values[rows], weights=weights) if means.per else 1.0
-        variance += float(np.cov(y / unit, aweights=weights, ddof=0)) / 2
-    return float(np.sqrt(variance))
+def _variance(sample: WeightedSample, means: Means, code: int) -> float:
+    rows = sample.arms.rows[code]
+    rows = rows[sample.weights[rows] > 0]
+    y, weights = means.outcome.values[rows], sample.weights[rows]
+    unit = np.average(means.per.values[rows], weights=weights) if means.per else 1.0
+    return float(np.cov(y / unit, aweights=weights, ddof=0))
 
 
 def _risk_ratios(result: Interval, sd: float | None) -> list[float]:

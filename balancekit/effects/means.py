@@ -105,8 +105,11 @@ def observed(sample: WeightedSample, outcome: Outcome) -> Floats:
     """The outcome, with 0 where the weight is 0. It must be observed everywhere else."""
     y = np.where(sample.weights > 0, outcome.values, 0.0)
     if count := np.count_nonzero(~np.isfinite(y)):
-        raise BalanceError(
-            f"The outcome {outcome.name!r} is missing for {count:,} rows that have weight. "
-            + IF_LOST
-        )
+        raise missing_outcome(outcome.name, int(count))
     return y
+
+
+def missing_outcome(name: str, count: int, advice: str = IF_LOST) -> BalanceError:
+    return BalanceError(
+        f"The outcome {name!r} is missing for {count:,} rows that have weight. {advice}"
+    )

@@ -1,16 +1,18 @@
 """Reading outcomes and subgroups, and refusing those that would mislead."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
 from balancekit import design
-from balancekit.data.columns import Outcome
+from balancekit.data.columns import Column, Outcome
 from balancekit.data.sample import WeightedSample
 from balancekit.data.study import Study
 from balancekit.design import Caller
 from balancekit.effects.means import Means
 from balancekit.effects.statistic import Subgroups
+from balancekit.support.arrays import Floats
 from balancekit.support.errors import BalanceError, warn
 from balancekit.support.memory import require_memory
 from balancekit.support.messages import listing
@@ -25,6 +27,15 @@ def split_outcome(study: Study, text: str) -> tuple[str, str, str]:
     return left.strip() if tilde else left, tilde, right
 
 
+def named_outcome(study: Study, text: object) -> str:
+    """That one, or by default the study's `outcome=`."""
+    if not isinstance(text := study.outcome if text is None else text, str):
+        raise BalanceError(
+            'Name the outcome\'s column, as in effect("y"), or pass outcome= to balance().'
+        )
+    return text
+
+
 def read_means(
     sample: WeightedSample,
     text: str | None,
@@ -35,13 +46,9 @@ def read_means(
 ) -> Means:
     """`"y"`, or `"y ~ age + educ"`; by default the study's `outcome=`."""
     study = sample.study
-    text = study.outcome if text is None else text
-    if text is None and rate and study.follow_up:
-        text = study.follow_up[1]
-    if not isinstance(text, str):
-        raise BalanceError(
-            'Name the outcome\'s column, as in effect("y"), or pass outcome= to balance().'
-        )
+    text = named_outcome(
+        study, study.follow_up[1] if text is None and rate and study.follow_up else text
+    )
     left, tilde, right = split_outcome(study, text)
     outcome, used = read_outcome(sample, left, caller), design.variables_of(study, left)
     if subgroup is not None and used == {subgroup.name}:
@@ -94,19 +101,27 @@ def require_outcome(sample: WeightedSample, text: str) -> None:
 
 def leaks(sample: WeightedSample, outcome: Outcome) -> tuple[str, ...]:
     """Warn of covariates that came in through `.` and almost determine a yes/no outcome."""
-    known, formula = np.isfinite(outcome.values), sample.study.formula
-    if not outcome.event or "." not in formula or not known.any() or sample.study.is_sequence:
+    known, study = np.isfinite(outcome.values), sample.study
+    if not outcome.event or "." not in study.formula or not known.any() or study.is_sequence:
         return ()
     y = np.where(known, outcome.values - outcome.values[known].mean(), 0.0)
-    # The columns have an SD of 1, so this is their correlation with the outcome, times its SD.
-    strength = np.abs(y @ sample.study.standardised.own) / known.sum()
-    strong = np.flatnonzero(strength > _LEAKING_CORRELATION * y[known].std())
-    sources = dict.fromkeys(sample.study.standardised.columns[j].source for j in strong)
-    swept = [name for name in sources if not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", formula)]
+    covariances = study.standardised.sums(y) / known.sum()
+    return leak_warning(
+        study.formula, study.standardised.columns, outcome.name, covariances, y[known].std()
+    )
+
+
+def leak_warning(
+    formula: str, columns: Sequence[Column], name: str, covariances: Floats, sd: float
+) -> tuple[str, ...]:
+    """From the outcome's covariances with the standardised columns, and its SD."""
+    strong = np.flatnonzero(np.abs(covariances) > _LEAKING_CORRELATION * sd).tolist()
+    sources = dict.fromkeys(columns[j].source for j in strong)
+    swept = [own for own in sources if not re.search(rf"(?<!\w){re.escape(own)}(?!\w)", formula)]
     if not swept:
         return ()
     warning = (
-        f"{listing(swept)}, which came in through `.`, almost determines {outcome.name!r}. If it "
+        f"{listing(swept)}, which came in through `.`, almost determines {name!r}. If it "
         "was measured after the treatment, the weights have balanced the effect away: take it out "
         "of the formula. If before, name it there."
     )

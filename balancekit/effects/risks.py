@@ -15,8 +15,8 @@ from balancekit.effects import contrasts
 from balancekit.effects.bands import band
 from balancekit.effects.collection import Contrasts, collected
 from balancekit.effects.curve_errors import CurveErrors
-from balancekit.effects.doubly_robust import CURVE_ERROR
 from balancekit.effects.estimates import Estimates
+from balancekit.effects.extrapolation import CURVE_ERROR
 from balancekit.effects.intervals import Interval
 from balancekit.effects.life_tables import LifeTable
 from balancekit.effects.results import Effect, Effects

@@ -58,6 +58,13 @@ class Sizes:
         units, df = by_cell(None).astype(np.intp), _satterthwaite(second, fourth, second)
         return cls(effective, units, second, third, df, shared_units, shared_df)
 
+    @classmethod
+    def of_rows(cls, units: Ints, powers: Floats) -> Self:
+        """For independent rows. `powers` holds each arm's sums of its shares², ³ and ⁴."""
+        second, third, fourth = powers[:, :, None]
+        df = _satterthwaite(second, fourth, second)
+        return cls(1 / second, units[:, None], second, third, df, None, None)
+
     def of_columns(self, columns: slice) -> Self:
         return replace(self, **{k: x[..., columns] for k, x in vars(self).items() if x is not None})
 

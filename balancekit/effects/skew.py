@@ -46,20 +46,9 @@ class TwoMeans:
 
     def __init__(self, found: Estimates, column: int, pair: list[int]) -> None:
         assert found.influence is not None
-        sizes, (values, arm, outside, outside_size) = found.sizes, found.influence
-        a, b = (values[:, code, column] for code in pair)
-        # The sources of variance: an outside target, and then each arm.
-        by_arm = (np.flatnonzero(arm == code) for code in range(len(found.values)))
-        sources = [(outside[:, pair[0], column], outside[:, pair[1], column])]
-        sources += [(a[rows], b[rows]) for rows in by_arm]
-        # Sums are taken in this unit, so that cubes cannot overflow.
-        self._unit = float(max(np.abs(x).max(initial=0.0) for both in sources for x in both)) or 1.0
-        sums = []
-        for first, second in sources:
-            x, y = first / self._unit, second / self._unit
-            xx, yy = x * x, y * y
-            sums.append([x @ x, x @ y, y @ y, xx @ x, xx @ y, yy @ x, yy @ y])
-        self._second, self._third = np.split(np.array(sums), [3], axis=1)
+        sizes, outside_size = found.sizes, found.influence.outside_size
+        self._unit, sums = found.influence.powers(column, pair, len(found.values))
+        self._second, self._third = np.split(sums, [3], axis=1)
         self._covariance = found.covariance[:, column, :, column][np.ix_(pair, pair)]
         self._sources = np.add(pair, 1)
         self._inflation = np.append(1.0, found.inflation[:, column])

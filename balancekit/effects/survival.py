@@ -14,8 +14,8 @@ from balancekit.effects.clusters import independent_units
 from balancekit.effects.cohorts import Cohort, Request, read_cohort
 from balancekit.effects.curve_errors import CurveErrors
 from balancekit.effects.curves import Curve, Risks, WeightedRows, curves_of
-from balancekit.effects.doubly_robust import CURVE_ERROR
 from balancekit.effects.estimates import Estimates
+from balancekit.effects.extrapolation import CURVE_ERROR
 from balancekit.effects.hazard_ratios import hazard_ratios
 from balancekit.effects.hazards import LogHazards, event_sizes
 from balancekit.effects.inference import Inference

@@ -10,7 +10,7 @@ import pandas as pd
 from balancekit.contract.balancer import Balancer, Frontier, Solution
 from balancekit.contract.problem import Problem
 from balancekit.data.study import Study
-from balancekit.diagnostics import correlations, effective_sizes, mean_gaps
+from balancekit.diagnostics import correlations, effective_sizes
 from balancekit.fitting.checks import checked, run
 from balancekit.support.arrays import Floats
 from balancekit.support.errors import BalanceError, PluginError
@@ -20,11 +20,11 @@ def point_statistics(study: Study, solution: Solution) -> dict[str, float]:
     """A solution's row of the frontier."""
     weights, arm_rows = solution.weights[: len(study.rows)], study.arms.rows
     if study.arms.is_one_sample and study.target is not None:
-        own, outside = study.standardised.own, study.standardised.outside
-        gaps = np.abs(weights @ own / weights.sum() - study.target @ outside)
+        sums = study.standardised.sums
+        gaps = np.abs(sums(weights / weights.sum()) - sums(study.target, outside=True))
         smds = gaps / study.smd_scale
     elif study.arms.dose is None:
-        gaps = mean_gaps(study.standardised.own, arm_rows, weights)
+        gaps = np.ptp(study.standardised.sums(study.arms.shares(weights)), axis=0)
         smds = gaps / study.smd_scale
     else:  # correlations stand in for SMDs
         gaps = smds = np.abs(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 lazy from sklearn.base import is_classifier
@@ -49,44 +49,76 @@ def predict_outcome(
         -0.4
     """
     X = problem.X if columns is None else np.hstack([problem.X, columns])
-    order, fold = _split(problem, X, y, groups)
-    known = order[np.isfinite(y[order])]
-    binary = bool(np.isin(y[known], (0, 1)).all())
+    units = Units(X, problem.arm, problem.sample_weight, y, groups)
     if estimator is None:
-        known = known[rank_within(problem.arm[known]) < _MOST_ROWS]
-        found = _by_stack(problem, X, y, arms, known, fold)
-    else:
-        found = np.empty((len(arms), len(X)))
-        for code, predicted in zip(arms, found, strict=True):
-            for k in np.unique(fold):
-                rows = known[(problem.arm[known] == code) & (fold[known] != k)]
-                model = seeded_clone(estimator, problem.seed % 2**32)
-                predicted[fold == k] = _fit_and_predict(
-                    model, X[rows], y[rows], X[fold == k], binary
-                )
+        model = OutcomeModel(units, arms, problem.seed, linear=problem.target_is_means)
+        return model(X, model.fold)
+    known, fold = _split(units, problem.seed)
+    found, kind = np.empty((len(arms), len(X))), _Kind.of(units, known, arms)
     for code, predicted in zip(arms, found, strict=True):
-        if np.ptp(own := y[known[problem.arm[known] == code]]) == 0:
-            predicted[:] = own[0]
-    return found.clip(0.0, 1.0) if binary else found
+        for k in np.unique(fold):
+            rows = known[(problem.arm[known] == code) & (fold[known] != k)]
+            own = seeded_clone(estimator, problem.seed % 2**32)
+            predicted[fold == k] = _fit_and_predict(
+                own, X[rows], y[rows], X[fold == k], kind.binary
+            )
+    return kind.bounded(found)
 
 
-def _by_stack(
-    problem: Problem, X: Floats, y: Floats, arms: Sequence[int], known: Ints, fold: Ints
-) -> Floats:
-    # A row of published means gives the average of a line, but of no curve.
-    linear, fold = problem.target_is_means, np.minimum(fold, fold[known].max())
-    stack = Stack(X[known], y[known], problem.arm[known], fold[known], arms, linear=linear)
-    found = np.empty((len(arms), len(X)))
+class Units(NamedTuple):
+    """Rows to learn from, as in the arguments of `predict_outcome`."""
 
-    def predict(k: int) -> None:
-        rows, size = np.flatnonzero(fold == k), max(_CELLS_AT_ONCE // X.shape[1], 1_000)
-        for start in range(0, len(rows), size):
-            some = rows[start : start + size]
-            found[:, some] = stack.predict(X[some], k)
+    X: Floats
+    arm: Ints
+    sample_weight: Floats
+    y: Floats
+    groups: Ints | None
 
-    with ThreadPoolExecutor(_FOLDS if X.size > _CELLS_AT_ONCE else 1) as pool:
-        list(pool.map(predict, range(fold.max() + 1)))
-    return found
+
+class _Kind(NamedTuple):
+    binary: bool
+    constants: list[float | None]
+    """The outcome of each arm in which it does not vary."""
+
+    @classmethod
+    def of(cls, units: Units, known: Ints, arms: Sequence[int]) -> Self:
+        y, arm = units.y[known], units.arm[known]
+        constants = [None if np.ptp(own := y[arm == code]) else own[0] for code in arms]
+        return cls(bool(np.isin(y, (0, 1)).all()), constants)
+
+    def bounded(self, found: Floats) -> Floats:
+        for predicted, constant in zip(found, self.constants, strict=True):
+            if constant is not None:
+                predicted[:] = constant
+        return found.clip(0.0, 1.0) if self.binary else found
+
+
+class OutcomeModel:
+    """The built-in model, fitted once without each fold."""
+
+    def __init__(self, units: Units, arms: Sequence[int], seed: int, *, linear: bool) -> None:
+        """With `linear` it is a line, whose average a row of published means can give."""
+        known, fold = _split(units, seed)
+        self._kind = _Kind.of(units, known, arms)
+        known = known[rank_within(units.arm[known]) < _MOST_ROWS]
+        self.fold = np.minimum(fold, fold[known].max())
+        """That of each of the units."""
+        own = units.X[known], units.y[known], units.arm[known], self.fold[known]
+        self._stack = Stack(*own, arms, linear=linear)
+
+    def __call__(self, X: Floats, fold: Ints) -> Floats:
+        """Arms by rows, each from the fit that left out its fold."""
+        found = np.empty((len(self._kind.constants), len(X)))
+
+        def predict(k: int) -> None:
+            rows, size = np.flatnonzero(fold == k), max(_CELLS_AT_ONCE // X.shape[1], 1_000)
+            for start in range(0, len(rows), size):
+                some = rows[start : start + size]
+                found[:, some] = self._stack.predict(X[some], k)
+
+        with ThreadPoolExecutor(_FOLDS if X.size > _CELLS_AT_ONCE else 1) as pool:
+            list(pool.map(predict, range(fold.max() + 1)))
+        return self._kind.bounded(found)
 
 
 def _fit_and_predict(model: Any, X: Floats, y: Floats, new: Floats, binary: bool) -> Floats:
@@ -107,21 +139,22 @@ def _fit_and_predict(model: Any, X: Floats, y: Floats, new: Floats, binary: bool
     return np.asarray(found, dtype=np.float64)
 
 
-def _split(problem: Problem, X: Floats, y: Floats, groups: Ints | None) -> tuple[Ints, Ints]:
-    """A seeded shuffle of the rows by their values, and folds that spread each arm evenly."""
-    keys, observed, rng = row_keys(X), np.isfinite(y), np.random.default_rng(problem.seed)
+def _split(units: Units, seed: int) -> tuple[Ints, Ints]:
+    """The rows with an outcome, shuffled by their values; and folds that spread each arm evenly."""
+    X, arm, sample_weight, y, groups = units
+    keys, observed, rng = row_keys(X), np.isfinite(y), np.random.default_rng(seed)
     # The outcome only orders rows that are otherwise alike, so that it barely steers the folds.
-    keys += np.pi * problem.sample_weight
+    keys += np.pi * sample_weight
     order = np.argsort(keys)
     if (np.diff(keys[order]) == 0).any():
-        sizes = np.bincount(problem.arm + 1)[problem.arm + 1]
-        order = np.lexsort((y, problem.arm, sizes, keys))
+        sizes = np.bincount(arm + 1)[arm + 1]
+        order = np.lexsort((y, arm, sizes, keys))
     order = order[rng.permutation(len(order))]
-    kind = np.where(observed, problem.arm + 1, 0)
+    kind = np.where(observed, arm + 1, 0)
     fold = np.empty(len(order), dtype=np.intp)
     if groups is None:
         fold[order] = rank_within(kind[order]) % _FOLDS
-        return order, fold
+        return order[observed[order]], fold
     # A group is known by its contents, and counts with the arm of most of its outcomes.
     scaled = np.where(observed, y - y[observed].mean(), 0.0) / (y[observed].std() or 1.0)
     contents = (
@@ -132,8 +165,8 @@ def _split(problem: Problem, X: Floats, y: Floats, groups: Ints | None) -> tuple
     ranked = present[np.lexsort([own[present] for own in contents[::-1]])][
         rng.permutation(len(present))
     ]
-    counts = [np.bincount(groups, kind == code + 1) for code in range(len(problem.arm_labels))]
+    counts = [np.bincount(groups, kind == code + 1) for code in range(arm.max() + 1)]
     main = np.where(np.any(counts, axis=0), np.argmax(counts, axis=0), len(counts))
     of_group = np.zeros(groups.max() + 1, dtype=np.intp)
     of_group[ranked[np.argsort(main[ranked], kind="stable")]] = np.arange(len(ranked)) % _FOLDS
-    return order, of_group[groups]
+    return order[observed[order]], of_group[groups]

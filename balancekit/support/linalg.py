@@ -31,10 +31,15 @@ def principal_axes(
         products = X @ X.T
     else:
         products = X.T @ X - (0.0 if centre is None else len(X) * np.outer(centre, centre))
+    values, vectors = significant_axes(products, cutoff, least)
+    return values, X.T @ (vectors / np.sqrt(values)) if wide else vectors
+
+
+def significant_axes(products: Floats, cutoff: float, least: float) -> tuple[Floats, Floats]:
+    """`principal_axes`, given XᵀX."""
     values, vectors = np.linalg.eigh(products)
     keep = values > max(cutoff * values.max(initial=0.0), least)
-    values, vectors = values[keep], vectors[:, keep]
-    return values, X.T @ (vectors / np.sqrt(values)) if wide else vectors
+    return values[keep], vectors[:, keep]
 
 
 def whitening(X: Floats, cutoff: float, least: float = 0.0, centre: Floats | None = None) -> Floats:

@@ -18,6 +18,7 @@ from balancekit.effects.variances.neyman import Neyman
 from balancekit.effects.variances.robust import CrossFitted, Robust
 from balancekit.effects.variances.stacked import Stacked, why_not_stacked
 from balancekit.effects.variances.steps import Steps, why_not_all_stacked
+from balancekit.support.arrays import Floats
 from balancekit.support.errors import BalanceError
 
 VARIANCES: tuple[type[Variance], ...] = (
@@ -86,5 +87,8 @@ def _too_few_units(sample: WeightedSample, width: int) -> bool:
     if not (count := coefficient_count(sample, width)):
         return False
     moving = sample.study.population.moving_arms(sample.arms)
-    sizes = effective_sizes(sample.arms.rows, sample.weights)[moving]
+    return too_few_for(count, effective_sizes(sample.arms.rows, sample.weights)[moving])
+
+
+def too_few_for(count: int, sizes: Floats) -> bool:
     return bool(sizes.min() < max(UNITS_PER_COLUMN * count, UNITS_FOR_STACKED))

@@ -115,26 +115,34 @@ class InfluenceVariance(Variance):
         if (unit := independent_units(sample, self.cluster)) is not None:
             position, cells = pd.factorize(unit * arms + arm)
             own, arm = sum_by(position, flat).reshape((-1, *shape), order="F"), cells % arms
-        inflation = self._inflation(sample, found.sizes, width, statistic.groups)
+        factors = self._inflation(sample, found.sizes, width, statistic.groups)
         influence = Influence(own, arm, outside, (margins and margins.n) or len(outside))
-        return replace(found, inflation=inflation, small_sample=True, influence=influence)
+        return replace(found, inflation=factors, small_sample=True, influence=influence)
 
     def _inflation(
         self, sample: WeightedSample, sizes: Sizes, width: int, groups: Subgroups | None
     ) -> Floats:
-        """Residuals are too small, as the arm's mean and any coefficients were fitted to them."""
-        shrinkage = sizes.shrinkage
-        if sizes.shared_units is not None:
-            shrinkage = shrinkage * correction(sizes.shared_units)
-        if not self.leaves_one_out:
-            moving = (np.arange(len(shrinkage)) != sample.study.population.focal)[:, None]
-            if groups and (width or len(sample.strata) > 1):  # each has coefficients of its own
-                rows = sizes.effective * len(groups.levels)
-            else:
-                rows = effective_sizes(sample.arms.rows, sample.weights)[:, None]
-            left = 1 - moving * coefficient_count(sample, width) / rows + _NEGLIGIBLE_SHRINKAGE
-            shrinkage = shrinkage * left.clip(_NEGLIGIBLE_SHRINKAGE, 1.0)
-        return np.maximum(1 / shrinkage, 1.0)
+        count, rows = (
+            0 if self.leaves_one_out else coefficient_count(sample, width),
+            sizes.effective,
+        )
+        if groups and (width or len(sample.strata) > 1):  # each has coefficients of its own
+            rows = rows * len(groups.levels)
+        elif groups and count:
+            rows = effective_sizes(sample.arms.rows, sample.weights)[:, None]
+        return inflation(sizes, sample.study.population.focal, count / rows)
+
+
+def inflation(sizes: Sizes, focal: int | None, fitted: Floats) -> Floats:
+    """Residuals are too small, as the arm's mean and any coefficients were fitted to them.
+
+    `fitted` is the number of those for each effective row.
+    """
+    shrinkage = sizes.shrinkage
+    if sizes.shared_units is not None:
+        shrinkage = shrinkage * correction(sizes.shared_units)
+    left = 1 - (np.arange(len(shrinkage)) != focal)[:, None] * fitted + _NEGLIGIBLE_SHRINKAGE
+    return np.asarray(np.maximum(1 / (shrinkage * left.clip(_NEGLIGIBLE_SHRINKAGE, 1.0)), 1.0))
 
 
 def coefficient_count(sample: WeightedSample, width: int) -> int:

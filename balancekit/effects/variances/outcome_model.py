@@ -6,14 +6,18 @@ It also chooses a ridge, so that residuals do not vanish in a wide design.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from balancekit.data.study import Study
 from balancekit.effects.statistic import sum_by
+from balancekit.learners.level_effects import LevelEffects, LevelSums
 from balancekit.numerics.compiled import compiled_when_called
-from balancekit.support.arrays import Floats, Ints
+from balancekit.support.arrays import Bools, Floats, Ints
+from balancekit.support.coded import Coded
 from balancekit.support.linalg import row_space
 
 _RIDGES = np.array([1e-7, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 1e6])
@@ -25,25 +29,116 @@ _INTERCEPT = 1 / (1 + 1e-7)
 _BLOCK = 2000
 
 
-class _Features:
+class Products(NamedTuple):
+    """Sums over rows whose weights add up to 1."""
+
+    center: Floats
+    gram: Floats
+    cross: Floats
+    mean: Floats
+    """That of each outcome, which is about 0."""
+    squares: float
+    """Of the weights."""
+
+
+class Regression(NamedTuple):
+    intercepts: Floats
+    coefficients: Floats
+    left_out: Floats
+    """Heavy units by outcomes: what to add to a residual to leave its unit out of the fit."""
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
     """The design, then a bounded copy of each continuous column, then that copy's square.
 
     The copy is like a normal score, without the sort: each side of the median has its own scale.
     """
 
-    def __init__(self, study: Study, curves: bool) -> None:
-        curved = np.array([c.kind == "continuous" for c in study.standardised.columns], dtype=bool)
-        # Published means say nothing of a curve's mean in the target.
-        curved &= curves and curved.sum() <= _MOST_CURVED and not study.population.is_means
-        self.X, self.curved = study.standardised.X, np.flatnonzero(curved)
-        if len(curved) > len(self.X):  # ridge regression is invariant to rotating the columns
-            self.X = np.hstack([self.X[:, curved], row_space(self.X[:, ~curved])])
-            self.curved = np.arange(len(self.curved))
-        self.size = self.X.shape[1] + 2 * len(self.curved)
-        every = np.arange(self.size)
-        self.candidates = [every[: self.X.shape[1]]]
-        self.candidates += [np.delete(every, self.curved), every] if len(self.curved) else []
-        self.sides = np.reshape([_sides(self.X[:, j]) for j in self.curved], (-1, 3))
+    X: Floats
+    curved: Ints
+    sides: Floats
+
+    @classmethod
+    def of(cls, X: Floats, continuous: Bools) -> Self:
+        """Only the `continuous` columns get curves, and none do if they are too many."""
+        curved = continuous & (continuous.sum() <= _MOST_CURVED)
+        return cls(
+            X,
+            np.flatnonzero(curved),
+            np.reshape([_sides(X[:, j]) for j in np.flatnonzero(curved)], (-1, 3)),
+        )
+
+    def narrowed(self) -> Self:
+        """For more columns than rows. Ridge regression is invariant to rotating them."""
+        if self.X.shape[1] <= len(self.X):
+            return self
+        X = np.hstack([self.X[:, self.curved], row_space(np.delete(self.X, self.curved, axis=1))])
+        return replace(self, X=X, curved=np.arange(len(self.curved)))
+
+    @property
+    def size(self) -> int:
+        return int(self.X.shape[1]) + 2 * len(self.curved)
+
+    def is_heavy(self, masses: Floats) -> Bools:
+        """Only heavy units have leverage, so the search for a ridge does not grow with the rows."""
+        return np.asarray(masses * (self.size + 1) > _NEGLIGIBLE_LEVERAGE)
+
+    def sums(
+        self, rows: Ints, weights: Floats, y: Floats, unit: Ints, units: int
+    ) -> tuple[Products, Floats]:
+        """Also, for each heavy unit: its weight, and its weighted sums of the features and of `y`.
+
+        `unit` numbers the heavy units from 1, and is 0 for other rows.
+        """
+        size, roots = self.size, np.sqrt(weights)
+        center, gram, cross = np.zeros(size), np.zeros((size, size)), np.zeros((size, y.shape[1]))
+        sums = np.zeros((units + 1, size))
+        for span, block in self.blocks(rows):
+            block *= roots[span]
+            center += block @ roots[span]
+            gram += block @ block.T
+            cross += block @ (y[span] * roots[span, None])
+            counted = np.flatnonzero(unit[span])
+            np.add.at(sums, unit[span][counted], (block[:, counted] * roots[span][counted]).T)
+        by_unit = (
+            np.bincount(unit, weights, units + 1),
+            sums,
+            sum_by(unit, weights[:, None] * y, units + 1),
+        )
+        products = Products(center, gram, cross, weights @ y, float(weights @ weights))
+        return products, np.column_stack(by_unit)[1:]
+
+    def fit(self, products: Products, by_unit: Floats) -> Regression:
+        center, size, masses = products.center, self.size, by_unit[:, 0]
+        gram = products.gram - np.outer(center, center)
+        cross = products.cross - np.outer(center, products.mean)
+        unit_x, unit_y = np.hsplit(by_unit[:, 1:] / masses[:, None], [size])
+        every = np.arange(size)
+        candidates = [every[: self.X.shape[1]]]
+        if len(self.curved):
+            ample = 1 / products.squares > _UNITS_PER_FEATURE * size
+            candidates += [np.delete(every, self.curved), *[every] * ample]
+        least, coefficients = np.full(cross.shape[1], np.inf), np.zeros(cross.shape)
+        left_out = np.zeros(unit_y.shape)
+        for columns in candidates:
+            spread, axes = np.linalg.eigh(gram[np.ix_(columns, columns)])
+            spread, along = np.maximum(spread, 0.0), axes.T @ cross[columns]
+            x = (unit_x - center)[:, columns] @ axes
+            loss, ridge, extra = _best_ridge(spread, along, x, unit_y, masses)
+            own = np.zeros(coefficients.shape)
+            own[columns] = axes @ (along / (spread[:, None] + ridge))
+            better = loss < least
+            least, coefficients = np.minimum(loss, least), np.where(better, own, coefficients)
+            left_out[:, better] = extra[:, better]
+        return Regression(-center @ coefficients, coefficients, left_out)
+
+    def fitted(self, regression: Regression, rows: Ints) -> Floats:
+        found = np.empty((len(rows), len(regression.intercepts)), order="F")
+        for span, block in self.blocks(rows):
+            found[span] = (regression.coefficients.T @ block).T
+        found += regression.intercepts
+        return found
 
     def blocks(self, rows: Ints) -> Iterator[tuple[slice, Floats]]:
         """Features by rows, a few rows at a time so that they stay in the cache."""
@@ -81,7 +176,7 @@ def _sides(column: Floats) -> tuple[float, float, float]:
 
 
 # Every arm, outcome and point of a frontier shares its study's features.
-_known: WeakKeyDictionary[Study, dict[bool, _Features]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Study, dict[bool, Features]] = WeakKeyDictionary()
 
 
 def predict(
@@ -98,50 +193,25 @@ def predict(
     Returns the predictions, and what to add to each residual to leave its row, or its cluster, out
     of the fit.
     """
-    known = _known.setdefault(study, {})
-    features = known[curves] = known.get(curves) or _Features(study, curves)
+    if (features := _known.setdefault(study, {}).get(curves)) is None:
+        ordinary = study.without_levels.standardised
+        # Published means say nothing of a curve's mean in the target.
+        continuous = ordinary.continuous & (curves and not study.population.is_means)
+        features = _known[study][curves] = Features.of(ordinary.X, continuous).narrowed()
     weights = weights / weights.sum()
     mean = _INTERCEPT * (weights @ y)
-    y = y - mean
-    # Only heavy units have leverage, so the search below does not grow with the rows.
     unit = np.arange(len(rows)) if cluster is None else cluster
-    masses = np.bincount(unit, weights).astype(np.float64)
-    heavy = masses * (features.size + 1) > _NEGLIGIBLE_LEVERAGE
-    unit, masses = np.where(heavy, heavy.cumsum(), 0)[unit], masses[heavy]
-
-    size, roots = features.size, np.sqrt(weights)
-    center, gram, cross = np.zeros(size), np.zeros((size, size)), np.zeros((size, y.shape[1]))
-    sums = np.zeros((len(masses) + 1, size))
-    for span, block in features.blocks(rows):
-        block *= roots[span]
-        center += block @ roots[span]
-        gram += block @ block.T
-        cross += block @ (y[span] * roots[span, None])
-        counted = np.flatnonzero(unit[span])
-        np.add.at(sums, unit[span][counted], (block[:, counted] * roots[span][counted]).T)
-    gram -= np.outer(center, center)
-    cross -= np.outer(center, weights @ y)
-    unit_x = sums[1:] / masses[:, None] - center
-    unit_y = sum_by(unit, weights[:, None] * y)[1:] / masses[:, None]
-
-    least, coefficients = np.full(y.shape[1], np.inf), np.zeros(cross.shape)
-    left_out = np.zeros((len(masses) + 1, y.shape[1]))
-    ample = 1 / (weights @ weights) > _UNITS_PER_FEATURE * size
-    for columns in features.candidates[: None if ample else 2]:
-        spread, axes = np.linalg.eigh(gram[np.ix_(columns, columns)])
-        spread, along = np.maximum(spread, 0.0), axes.T @ cross[columns]
-        loss, ridge, extra = _best_ridge(spread, along, unit_x[:, columns] @ axes, unit_y, masses)
-        own = np.zeros(coefficients.shape)
-        own[columns] = axes @ (along / (spread[:, None] + ridge))
-        better = loss < least
-        least, coefficients = np.minimum(loss, least), np.where(better, own, coefficients)
-        left_out[1:, better] = extra[:, better]
-
-    fitted = np.empty((len(wanted), y.shape[1]), order="F")
-    for span, block in features.blocks(wanted):
-        fitted[span] = (coefficients.T @ block).T
-    fitted += mean - center @ coefficients
-    return fitted, left_out[unit]
+    heavy = features.is_heavy(np.bincount(unit, weights) + 0.0)
+    unit = np.where(heavy, heavy.cumsum(), 0)[unit]
+    regression = features.fit(*features.sums(rows, weights, y - mean, unit, int(heavy.sum())))
+    fitted = features.fitted(regression._replace(intercepts=regression.intercepts + mean), wanted)
+    left_out = np.pad(regression.left_out, ((1, 0), (0, 0)))[unit]
+    if isinstance(values := study.standardised.values, Coded):
+        own = values.levels[rows], weights, y - fitted[np.searchsorted(wanted, rows)]
+        effects = LevelEffects.of(LevelSums.of(*own))
+        fitted += effects(values.levels[wanted])
+        left_out += effects.left_out(*own)
+    return fitted, left_out
 
 
 def _best_ridge(
