@@ -1,8 +1,10 @@
 """Propensity and outcome models, and cross-fitting. The names here are public, for plugins."""
 
+from balancekit.learners.bins import quantile_codes
 from balancekit.learners.boosting import Boosting
-from balancekit.learners.classifiers import Classifier, Forest, weight_keyword
+from balancekit.learners.classifiers import Classifier, weight_keyword
 from balancekit.learners.elastic_net import ElasticNet
+from balancekit.learners.forest import Forest
 from balancekit.learners.interface import (
     Learner,
     LinearModel,
@@ -30,6 +32,7 @@ from balancekit.learners.propensity import (
 )
 from balancekit.learners.search import minimise
 from balancekit.learners.splits import cross_fit, folds, holdout
+from balancekit.learners.threads import in_threads
 
 __all__ = [
     "LOG_ZERO",
@@ -54,9 +57,11 @@ __all__ = [
     "folds",
     "grid",
     "holdout",
+    "in_threads",
     "log_probabilities",
     "minimise",
     "predict_outcome",
+    "quantile_codes",
     "ridge_logistic",
     "weight_keyword",
     "with_reference",

@@ -7,14 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from balancekit.contract.problem import Problem
+from balancekit.learners.threads import in_threads
 from balancekit.numerics.compiled import compiled_when_called
 from balancekit.numerics.rows import canonical_columns
-from balancekit.support.arrays import Floats, Ints
+from balancekit.support.arrays import Floats, Ints, row_blocks
 
 Codes = NDArray[np.uint8]
 
 _EVEN_LEVELS = np.arange(1, 128) / 128
 _RUN = 2048  # values that stay in the cache together
+_ROWS_FOR_THREADS = 50_000
 _TIED_SHARE = 50  # a value that more than one row in this many has keeps a bin to itself
 
 
@@ -30,16 +32,44 @@ def quantile_cuts(column: Floats, levels: Floats = _EVEN_LEVELS) -> Floats:
     return np.minimum(below / 2 + above / 2, np.nextafter(above, -np.inf))
 
 
-@compiled_when_called
 def bin_codes(cuts: Floats, column: Floats) -> Codes:
-    """The number of cuts below each value. Counting them vectorises, unlike a search."""
-    codes, values = np.zeros(len(column), np.uint8), np.ascontiguousarray(column)
-    for start in range(0, len(codes), _RUN):
-        own, some = codes[start : start + _RUN], values[start : start + _RUN]
-        for cut in cuts:
+    """The number of cuts below each value, for at most 255 cuts."""
+    return _count_below(cuts, np.ascontiguousarray(column), np.zeros(len(column), np.uint8))
+
+
+def quantile_codes(values: Floats | Ints, bins: int) -> Ints:
+    """Each value's bin, for bins that hold about equally many. Equal values share a bin.
+
+    Args:
+        values: Numbers, none of them missing.
+        bins: About how many bins to make. With no more distinct values, each has its own.
+
+    Examples:
+        >>> from balancekit.learners import quantile_codes
+        >>> quantile_codes(np.array([7.0, 1.0, 7.0, 4.0]), 10).tolist()
+        [2, 0, 2, 1]
+    """
+    column = np.ascontiguousarray(values, dtype=np.float64)
+    cuts = quantile_cuts(column, np.arange(1, bins) / bins)
+    return _count_below(cuts, column, np.zeros(len(column), np.intp))
+
+
+@compiled_when_called
+def _count_below[Count: np.integer](
+    cuts: Floats, values: Floats, counts: NDArray[Count]
+) -> NDArray[Count]:
+    """`np.searchsorted`, ten times as fast: a run of values is bisected in step, with no branch."""
+    size = 1
+    while size <= len(cuts):
+        size *= 2
+    padded = np.full(size, np.inf)
+    padded[: len(cuts)] = cuts
+    for start in range(0, len(values), _RUN):
+        own, some, step = counts[start : start + _RUN], values[start : start + _RUN], size
+        while step := step // 2:
             for i in range(len(own)):
-                own[i] += cut < some[i]
-    return codes
+                own[i] += step * (padded[np.uintp(own[i] + step - 1)] < some[i])
+    return counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +83,20 @@ class Bins:
     @classmethod
     def of(cls, problem: Problem) -> Self:
         columns, signs = canonical_columns(problem.X, problem.order)
-        cuts = tuple(quantile_cuts(signs[j] * problem.X[:, j]) for j in columns)
-        return cls(columns, signs, cuts)
+        cuts = in_threads(
+            lambda j: quantile_cuts(signs[j] * problem.X[:, j]),
+            columns,
+            worthwhile=len(problem.X) >= _ROWS_FOR_THREADS,
+        )
+        return cls(columns, signs, tuple(cuts))
 
     def __call__(self, X: Floats) -> Codes:
-        pairs = zip(self.columns, self.cuts, strict=True)
-        return np.column_stack([bin_codes(cuts, self.signs[j] * X[:, j]) for j, cuts in pairs])
+        """Columns by rows."""
+        codes = np.empty((len(self.columns), len(X)), np.uint8)
+
+        def fill(rows: slice) -> None:
+            for own, j, cuts in zip(codes, self.columns, self.cuts, strict=True):
+                own[rows] = bin_codes(cuts, self.signs[j] * X[rows, j])
+
+        list(in_threads(fill, row_blocks(X), worthwhile=len(X) >= _ROWS_FOR_THREADS))
+        return codes

@@ -1,14 +1,8 @@
-"""Gradient boosting by scikit-learn. One fit scores every number of trees."""
+"""Gradient boosting. One fit scores every number of trees."""
 
-from dataclasses import dataclass, replace
-from functools import cache
-from itertools import islice
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
-lazy from sklearn.ensemble import HistGradientBoostingClassifier
 
 from balancekit.contract.balancer import NewRows
 from balancekit.contract.problem import Problem
@@ -17,6 +11,7 @@ from balancekit.learners.interface import ModelPath, Prediction, Task
 from balancekit.learners.propensity import with_reference
 from balancekit.numerics import Floats, require_memory
 from balancekit.support.linalg import row_space_axes
+lazy from balancekit.learners.newton_trees import Examples, Stage, add_stages, grow_stages
 
 TREES = 50
 # Depth and learning rate. Deeper trees find interactions; later stumps correct the marginals.
@@ -24,44 +19,44 @@ FIRST_ROUND = (3, 0.2)
 LATER_ROUNDS = (1, 0.5)
 _RIDGE = 2.0  # keeps the discriminant of a wide design from fitting noise
 _SHRINKAGE = 10.0
-_KEPT_PREDICTIONS = 5e7
-_CELLS_FOR_THREADS = 2e6  # below this, threads spend longer waiting than working
-
-
-@cache
-def _pools() -> ThreadpoolController:
-    """Looked up once scikit-learn is loaded, so that its OpenMP pool is among them."""
-    return ThreadpoolController()
 
 
 @dataclass(frozen=True, eq=False)
 class _Trees:
-    """The first `count` trees of a fit, as a `Model`."""
+    """The first stages of a fit, as a `Model`."""
 
     bins: Bins
     discriminants: Floats
     cuts: list[Floats]
-    fitted: Any
     log_totals: Floats
-    count: int
+    stages: list[Stage]
 
     def __call__(self, rows: NewRows) -> Floats:
-        columns = _with_indices(self.bins(rows.X), _indices(self.discriminants, rows.X), self.cuts)
-        stages = self.fitted.staged_decision_function(columns)
-        stage = next(islice(stages, max(self.count - 1, 0), None)).astype(np.float32)
-        return self.logits(stage * (self.count > 0))
+        codes = _with_indices(self.bins(rows.X), _indices(self.discriminants, rows.X), self.cuts)
+        scores = np.zeros((len(self.discriminants), len(rows.X)))
+        add_stages(self.stages, codes, scores)
+        return self.logits(scores)
 
-    def logits(self, stage: NDArray[Any]) -> Floats:
-        by_class = with_reference(stage) if len(self.log_totals) == 2 else stage.T
-        return by_class + self.log_totals[:, None]
+    def logits(self, scores: Floats) -> Floats:
+        logits = with_reference(scores.T) if len(scores) == 1 else scores.copy()
+        logits += self.log_totals[:, None]
+        return logits
 
 
 def _indices(discriminants: Floats, X: Floats) -> Floats:
     return np.round(discriminants @ X.T, 9)  # so that rounding error cannot separate equal rows
 
 
-def _with_indices(columns: Codes, indices: Floats, cuts: list[Floats]) -> Codes:
-    return np.column_stack([columns, *map(bin_codes, cuts, indices, strict=True)])
+def _with_indices(codes: Codes, indices: Floats, cuts: list[Floats]) -> Codes:
+    return np.vstack([codes, *map(bin_codes, cuts, indices, strict=True)])
+
+
+def _examples(task: Task, codes: Codes, by_class: Floats) -> Examples:
+    counts = np.bincount(task.rows, minlength=codes.shape[1]).astype(np.float64)
+    if counts.all():
+        return Examples(codes, by_class, counts)
+    rows = np.flatnonzero(counts)
+    return Examples(codes.take(rows, axis=1), by_class.take(rows, axis=1), counts[rows])
 
 
 class Boosting:
@@ -98,15 +93,12 @@ class Boosting:
             f"Boosting on {rows:,} rows and {columns:,} columns",
             'Use model="glm", or fewer columns.',
         )
-        self._bins, self._seed = Bins.of(problem), int(problem.rng.integers(2**31))
-        self._columns, self._axes = self._bins(problem.X), row_space_axes(problem.X)
+        self._bins = Bins.of(problem)
+        self._codes, self._axes = self._bins(problem.X), row_space_axes(problem.X)
         self._X = problem.X if self._axes is None else problem.X @ self._axes
         self._spread = self._X.T @ self._X / rows + _RIDGE * np.eye(self._X.shape[1])
         self._depth, self._rate, self._annealing = depth, learning_rate, annealing or 1.0
-        trees = trees or TREES
-        # Where predictions for every count would fill the memory, keep evenly spaced counts.
-        steps = min(trees, max(int(_KEPT_PREDICTIONS / rows), 10))
-        self.values: list[int] = np.linspace(0, trees, steps + 1).round().astype(int).tolist()
+        self.values = list(range((trees or TREES) + 1))
 
     def fit(self, task: Task) -> ModelPath:
         """Grow all trees once. The path then predicts with any number of them.
@@ -114,55 +106,43 @@ class Boosting:
         Args:
             task: The examples to learn from.
         """
-        threads = 1 if self._columns.size < _CELLS_FOR_THREADS else None
-        with _pools().limit(limits=threads, user_api="openmp"):
-            return self._fit(task, HistGradientBoostingClassifier)
-
-    def _fit(self, task: Task, classifier: type[Any]) -> ModelPath:
         depth, rate = LATER_ROUNDS if task.correction else FIRST_ROUND
-        rate, trees = self._rate or rate, self.values[-1]
+        rates = [(self._rate or rate) * self._annealing**grown for grown in self.values[:-1]]
         # With a rare class, Newton's steps overshoot. So the classes get equal total weight.
         totals = np.bincount(task.labels, task.weights)
         weights = task.weights * (totals.mean() / totals)[task.labels]
         # The L2 penalty scales with a unit's weight in the rarest class, to shrink small leaves.
         unit = np.bincount(task.labels, weights**2).max() / totals.mean()
-        model = classifier(
-            max_depth=self._depth or depth,
-            max_leaf_nodes=None,
-            min_samples_leaf=5,
-            l2_regularization=_SHRINKAGE * unit,
-            early_stopping=False,
-            warm_start=True,
-            random_state=self._seed,
-        )
-        discriminants = self._discriminants(task, weights)
+        rows, classes = len(self._X), len(totals)
+        by_row = np.bincount(task.labels * rows + task.rows, weights, classes * rows)
+        by_class = by_row.reshape(classes, rows).astype(np.float64, copy=False)
+        discriminants = self._discriminants(by_class)
         indices = _indices(discriminants, self._X)
         cuts = list(map(quantile_cuts, indices))
-        columns = _with_indices(self._columns, indices, cuts)
-        examples = columns[task.rows].astype(np.float64, order="F")
-        for grown in [trees] if self._annealing == 1 else range(1, trees + 1):
-            annealed = max(rate * self._annealing ** (grown - 1), 1e-300)
-            model.set_params(max_iter=grown, learning_rate=annealed)
-            model.fit(examples, task.labels, sample_weight=weights)
+        codes = _with_indices(self._codes, indices, cuts)
+        examples, stages = _examples(task, codes, by_class), []
+        for stage in grow_stages(examples, rates, self._depth or depth, _SHRINKAGE * unit):
+            stages.append(stage)
             task.tick()
-        del examples
-        wanted = set(self.values)
-        staged = enumerate(model.staged_decision_function(columns), 1)
-        stages = [stage.astype(np.float32) for count, stage in staged if count in wanted]
-        stages.insert(0, np.zeros_like(stages[0]))
         slopes = discriminants if self._axes is None else discriminants @ self._axes.T
-        whole = _Trees(self._bins, slopes, cuts, model, np.log(totals), trees)
-        return lambda at: Prediction(
-            whole.logits(stages[at]), replace(whole, count=self.values[at])
-        )
+        scores = {0: np.zeros_like(indices)}
 
-    def _discriminants(self, task: Task, weights: Floats) -> Floats:
+        def path(position: int) -> Prediction:
+            count = self.values[position]
+            if count not in scores:
+                start = max(known for known in scores if known < count)
+                scores[count] = scores[start].copy()
+                add_stages(stages[start:count], codes, scores[count])
+            model = _Trees(self._bins, slopes, cuts, np.log(totals), stages[:count])
+            return Prediction(model.logits(scores[count]), model)
+
+        return path
+
+    def _discriminants(self, by_class: Floats) -> Floats:
         """The slopes of linear discriminants, whose values become further columns.
 
         Trees split on one column at a time, and miss confounding that is spread thinly over many.
         """
-        rows, classes = len(self._X), task.labels.max() + 1
-        shares = np.bincount(task.labels * rows + task.rows, weights, classes * rows)
-        means = shares.reshape(classes, rows) @ self._X / (weights.sum() / classes)
-        gaps = (means - means.mean(axis=0))[int(classes == 2) :]
+        means = by_class @ self._X / (by_class.sum() / len(by_class))
+        gaps = (means - means.mean(axis=0))[int(len(by_class) == 2) :]
         return np.asarray(np.linalg.solve(self._spread, gaps.T).T)

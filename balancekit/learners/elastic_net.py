@@ -62,7 +62,8 @@ class ElasticNet:
         Args:
             task: The examples to learn from.
         """
-        examples, totals = self._design[task.rows], np.bincount(task.labels, task.weights)
+        examples = self._design.take(task.rows, axis=0)
+        totals = np.bincount(task.labels, task.weights)
         null = np.zeros((len(totals), self._design.shape[1]))
         null[:, 0] = np.log(totals / totals[0])
         solved = {-1: null}

@@ -3,13 +3,13 @@
 scikit-learn's boosting takes milliseconds a tree, which a default effect cannot afford.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from balancekit.learners.bins import Codes
+from balancekit.learners.threads import in_threads
 from balancekit.numerics.compiled import compiled_when_called
 from balancekit.support.arrays import Floats, Ints
 
@@ -78,17 +78,13 @@ def boost(codes: Codes, residuals: Sequence[Floats], held: Sequence[Ints]) -> li
     bins = codes.max(axis=1).astype(np.intp) + 1
     folds = [_Fold(codes, bins, own, rows) for own, rows in zip(residuals, held, strict=True)]
     least, size, best = np.inf, 0, []
-    with ThreadPoolExecutor(len(folds)) as pool:
-        each: Callable[..., Iterator[None]] = (
-            pool.map if codes.shape[1] >= _ROWS_FOR_THREADS else map
-        )
-        for block in range(_MOST_BLOCKS + 1):
-            left = [fold.residuals[fold.training :].copy() for fold in folds]
-            if (loss := float(sum(own @ own for own in left))) < (1 - _LEAST_GAIN) * least:
-                least, size, best = loss, block * _BLOCK, left
-            if block in (size // _BLOCK + _PATIENCE, _MOST_BLOCKS):
-                break
-            list(each(_Fold.grow_block, folds))
+    for block in range(_MOST_BLOCKS + 1):
+        left = [fold.residuals[fold.training :].copy() for fold in folds]
+        if (loss := float(sum(own @ own for own in left))) < (1 - _LEAST_GAIN) * least:
+            least, size, best = loss, block * _BLOCK, left
+        if block in (size // _BLOCK + _PATIENCE, _MOST_BLOCKS):
+            break
+        list(in_threads(_Fold.grow_block, folds, worthwhile=codes.shape[1] >= _ROWS_FOR_THREADS))
     return [
         Boosted(Trees._make(array[:size] for array in fold.trees), fold.gains, start[rows] - left)
         for fold, start, rows, left in zip(folds, residuals, held, best, strict=True)

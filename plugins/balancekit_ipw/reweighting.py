@@ -2,13 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 import balancekit as bk
-from balancekit.learners import LOG_ZERO, Classes, Learner, Task, log_probabilities
+from balancekit.learners import (
+    LOG_ZERO,
+    Boosting,
+    Classes,
+    Learner,
+    Task,
+    in_threads,
+    log_probabilities,
+)
 from balancekit.numerics import Floats, Ints
 from balancekit_ipw.rule import Correction, Rule
+
+_ROWS_FOR_THREADS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +37,9 @@ class Weighting:
 Candidates = Callable[[int], Weighting | str]
 """From a position in the learner's values to its weights, or to the reason why it has none."""
 
+_ArmPath = Callable[[int, Floats, Floats], Correction | str]
+"""At a position, corrects one arm's part of the given weights and logits in place."""
+
 
 @dataclass(frozen=True, eq=False)
 class Reweighting:
@@ -36,6 +50,11 @@ class Reweighting:
     learner: Learner
     rows: Ints
     tick: Callable[[], object]
+
+    @property
+    def threaded(self) -> bool:
+        """Other learners copy the design for each arm, or are the user's and may not be safe."""
+        return isinstance(self.learner, Boosting) and len(self.rows) >= _ROWS_FOR_THREADS
 
     def after(self, current: Weighting | None) -> Candidates:
         return self._propensities() if current is None else self._corrections(current)
@@ -64,35 +83,48 @@ class Reweighting:
 
         Classifying the arms against each other would let them drift from the target together.
         """
-        problem, rows = self.problem, self.rows
-        goal = rows[current.target[rows] > 0]
-        paths = {}
-        for code in problem.moving_arms:
-            own = rows[(problem.arm[rows] == code) & (current.weights[rows] > 0)]
-            sides = current.weights[own], current.target[goal]
-            weights = np.concatenate([side / side.sum() for side in sides])
-            labels = np.repeat([0, 1], [len(own), len(goal)])
-            task = Task(np.append(own, goal), labels, weights / weights.mean(), True, self.tick)
-            paths[code] = self.learner.fit(task)
+        goal = self.rows[current.target[self.rows] > 0]
+        fit = partial(self._arm_path, current, goal)
+        paths = list(in_threads(fit, self.problem.moving_arms, worthwhile=self.threaded))
 
         def candidate(position: int) -> Weighting | str:
             weights, logits = current.weights.copy(), current.logits.copy()
             corrections = list(current.rule.corrections)
-            for code, path in paths.items():
-                found = path(position)
-                own, log_odds = problem.arm_rows[code], np.diff(found.logits, axis=0)[0]
-                own = own[weights[own] > 0]
-                if not abs(peak := log_odds[own].max()) < -LOG_ZERO / 2:
-                    return f"{self.classes.names[code]} and its target are perfectly separated"
-                moved = weights[own] * np.exp(log_odds[own] - peak)
-                scale = weights[own].sum() / moved.sum()
-                weights[own] = moved * scale
-                logits[code] -= log_odds - peak + np.log(scale)
-                corrections.append(Correction(code, found.model, np.log(scale) - peak))
+            each = in_threads(
+                lambda path: path(position, weights, logits), paths, worthwhile=self.threaded
+            )
+            for found in list(each):
+                if isinstance(found, str):
+                    return found
+                corrections.append(found)
             rule = replace(current.rule, corrections=tuple(corrections))
             return Weighting(weights, current.target, logits, rule)
 
         return candidate
+
+    def _arm_path(self, current: Weighting, goal: Ints, code: int) -> _ArmPath:
+        weighted = (self.problem.arm == code) & (current.weights > 0)
+        examples = self.rows[weighted[self.rows]]
+        sides = current.weights[examples], current.target[goal]
+        shares = np.concatenate([side / side.sum() for side in sides])
+        labels = np.repeat([0, 1], [len(examples), len(goal)])
+        task = Task(np.append(examples, goal), labels, shares / shares.mean(), True, self.tick)
+        path, own = self.learner.fit(task), np.flatnonzero(weighted)
+        before = current.weights[own]
+
+        def correct(position: int, weights: Floats, logits: Floats) -> Correction | str:
+            found = path(position)
+            log_odds = found.logits[1] - found.logits[0]
+            moved = log_odds[own]
+            if not abs(peak := moved.max()) < -LOG_ZERO / 2:
+                return f"{self.classes.names[code]} and its target are perfectly separated"
+            moved = before * np.exp(moved - peak)
+            scale = before.sum() / moved.sum()
+            weights[own], shift = moved * scale, np.log(scale) - peak
+            logits[code] -= log_odds + shift
+            return Correction(code, found.model, shift)
+
+        return correct
 
     def _fault(self, log_ratios: Floats) -> str | None:
         for name, rows in zip(self.classes.names, self.problem.arm_rows, strict=False):

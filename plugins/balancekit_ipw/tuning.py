@@ -1,6 +1,7 @@
 """Tuning each round for balance, and deciding when to stop."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,6 +11,7 @@ import balancekit as bk
 from balancekit.diagnostics import effective_sizes
 from balancekit.learners import Classes, Learner, calibrated, holdout, minimise
 from balancekit.numerics import Floats, Ints
+from balancekit.numerics.gram import one_pool
 from balancekit.numerics.rows import max_smd, propensity_columns
 from balancekit_ipw.calibration import BALANCED_SMD, Calibration
 from balancekit_ipw.criteria import Criterion
@@ -76,8 +78,10 @@ def tune(
     current, score, positions, trace, stop = None, np.inf, [], [], "rounds"
     floor: Floats | float = 0.0
     for number in range(1, rounds + 1):
-        search = _Round(reweighting.after(current), criterion, problem, floor)
-        minimise(search.probe, len(learner.values))
+        # Idle BLAS threads spin, and would take a core from the trees.
+        with one_pool() if reweighting.threaded else nullcontext():
+            search = _Round(reweighting.after(current), criterion, problem, floor)
+            minimise(search.probe, len(learner.values))
         tick()
         probes, best, fault, before = search.probes, search.best, search.fault, score
         del search  # its predictions are large
@@ -110,7 +114,8 @@ def tune(
         notes.insert(0, f"Tuned for {criterion_name} {where}: {learner.parameter} = {chosen}.")
     score, closed = float(table["score"][table["chosen"]].iloc[-1]), False
     if closing is not None:
-        found = Reweighting(problem, classes, closing, problem.order, tick).after(current)(0)
+        every_row = np.arange(len(problem.X))  # a linear fit needs no canonical order
+        found = Reweighting(problem, classes, closing, every_row, tick).after(current)(0)
         if not isinstance(found, str) and _holds(problem, found, floor):
             before, after = (max_smd(problem, each.weights) for each in (current, found))
             current, score, closed = found, criterion(found.weights, found.target), True

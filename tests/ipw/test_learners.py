@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -9,6 +8,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import balancekit as bk
+from balancekit.learners import boosting
 from balancekit.learners.bins import bin_codes, quantile_cuts
 
 FORMULA = "treat ~ x1 + x2 + x3"
@@ -72,16 +72,16 @@ def test_chances_of_zero_are_named_and_never_clipped(draw):
         ipw(draw(), model=DecisionTreeClassifier(class_weight={0: 1, 1: 0}))
 
 
-def test_boosting_options_reach_the_library(draw, monkeypatch):
-    calls, fit = [], HistGradientBoostingClassifier.fit
+def test_boosting_options_reach_the_trees(draw, monkeypatch):
+    calls, grow = [], boosting.grow_stages
 
-    def watched(self, *arguments, **options):
-        calls.append((self.max_iter, self.max_depth, self.learning_rate, self.early_stopping))
-        return fit(self, *arguments, **options)
+    def watched(examples, rates, depth, shrinkage):
+        calls.append((rates, depth))
+        return grow(examples, rates, depth, shrinkage)
 
-    monkeypatch.setattr(HistGradientBoostingClassifier, "fit", watched)
+    monkeypatch.setattr(boosting, "grow_stages", watched)
     ipw(draw(), trees=3, depth=2, learning_rate=0.4, annealing=0.5, rounds=1)
-    assert calls == [(1, 2, 0.4, False), (2, 2, 0.2, False), (3, 2, 0.1, False)]
+    assert calls == [([0.4, 0.2, 0.1], 2)]
 
 
 def test_annealing_makes_later_trees_count_for_less(draw):
@@ -119,10 +119,13 @@ def test_bins_keep_the_order_and_set_a_tied_value_apart():
         ({"model": "elastic_net", "lam": 1, "bounds": (1, 2)}, "only one"),
         ({"model": "elastic_net", "bounds": (0, 2)}, "two positive numbers"),
         ({"model": "forest", "bounds": (0.5, 2)}, "two whole numbers"),
-        ({"model": LogisticRegression(), "parameter": "C"}, "go together"),
+        ({"model": LogisticRegression(), "parameter": "alpha"}, "go together"),
         ({"model": LogisticRegression(), "parameter": "c", "bounds": (1, 2)}, "Unknown parameter"),
-        ({"model": LogisticRegression(), "parameter": "C", "bounds": (2, 1)}, "lesser first"),
-        ({"model": LogisticRegression(), "parameter": "C", "bounds": (-1, 1)}, "failed at C=-1"),
+        ({"model": LogisticRegression(), "parameter": "alpha", "bounds": (2, 1)}, "lesser first"),
+        (
+            {"model": LogisticRegression(), "parameter": "alpha", "bounds": (-1, 1)},
+            "failed at alpha=-1",
+        ),
     ],
 )
 def test_bad_options_are_named(draw, options, message):
