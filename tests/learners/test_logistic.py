@@ -46,7 +46,7 @@ def test_separated_rows_are_marked_and_leave_the_others_fit_alone():
 def test_ridge_agrees_with_scikit_learn(rows, columns, ridge):
     design, labels, weights = study(rows, columns)
     model = LogisticRegression(
-        C=1 / (ridge * weights.sum()), fit_intercept=False, solver="newton-cg", tol=1e-10
+        alpha=ridge * weights.sum(), fit_intercept=False, solver="newton-cg", tol=1e-10
     )
     expected = model.fit(design, labels, sample_weight=weights).coef_[0]
     found = ridge_logistic(design, labels, weights.astype(float), ridge)

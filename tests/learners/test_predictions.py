@@ -26,7 +26,7 @@ LEARNERS = {
     "elastic_net": lambda problem: ElasticNet(problem, 0.5, [0.2, 0.05]),
     "boosting": lambda problem: Boosting(problem, trees=3),
     "forest": lambda problem: Forest(problem, trees=5, bounds=(3, 4)),
-    "classifier": lambda problem: Classifier(problem, LogisticRegression(), "C", [0.1, 1.0]),
+    "classifier": lambda problem: Classifier(problem, LogisticRegression(), "alpha", [10.0, 1.0]),
 }
 SHAPES = {
     "two_arms": {},
