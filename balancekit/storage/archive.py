@@ -60,7 +60,7 @@ def read_archive(path: Path) -> dict[str, Any]:
                 f"{version} of the format. This one reads up to {FORMAT}: upgrade it."
             )
         if _checksum(sealed[:-_SEAL]) != sealed[-_SEAL:]:
-            raise damaged(path)
+            raise _damaged(path)
 
         def array(number: int) -> Any:
             return np.load(io.BytesIO(archive.read(f"{number}.npy")), allow_pickle=False)
@@ -69,10 +69,10 @@ def read_archive(path: Path) -> dict[str, Any]:
     except BalanceError:
         raise
     except Exception as error:  # zipfile, json and numpy each have their own ways to fail
-        raise damaged(path) from error
+        raise _damaged(path) from error
 
 
-def damaged(path: Path) -> BalanceError:
+def _damaged(path: Path) -> BalanceError:
     return BalanceError(
         f"'{path}' is damaged: it was truncated or altered after it was saved. Use another copy, "
         "or balance again."

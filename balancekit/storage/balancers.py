@@ -50,9 +50,8 @@ def stored_balancer(
                 warn(f"The fit had {name}={was}, and refits will use {used}.")
         return balancer
     if not registered:
-        return Unavailable(
-            method.name, "Its class is your own: pass it to bk.load() as method=.", False
-        )
+        reason = "Its class is your own: pass it to bk.load() as method=."
+        return Unavailable(method.name, reason, registered=False)
     if lacking:
         wanted = ", ".join(f"{name}={method.options[name]}" for name in lacking)
         return Unavailable(method.name, f"A saved file holds no code: pass {wanted} to bk.load().")

@@ -39,9 +39,8 @@ def encode(value: Any, arrays: list[Any]) -> Any:
         case list() | range():
             return each(value)
         case tuple() | set() | frozenset():
-            return {
-                next(k for k, kind in _SEQUENCES.items() if isinstance(value, kind)): each(value)
-            }
+            name = next(name for name, kind in _SEQUENCES.items() if isinstance(value, kind))
+            return {name: each(value)}
         case Mapping():
             return {"dict": [each(pair) for pair in value.items()]}
         case np.ndarray() if value.dtype.hasobject:

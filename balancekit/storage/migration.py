@@ -71,10 +71,8 @@ class _Unpickler(pickle.Unpickler):
 
 def migrate_fit(path: Path, key: Hashable | None) -> Fit:
     old = vars(_unpickled(path, key))["_fit"]
-    study, procedure = (
-        _study(old.study, old.procedure.estimand, len(old.parts)),
-        _procedure(old.procedure, old.parts[0].solution.info),
-    )
+    study = _study(old.study, old.procedure.estimand, len(old.parts))
+    procedure = _procedure(old.procedure, old.parts[0].solution.info)
     if procedure.by is None:
         pieces = split(study, procedure)
     else:

@@ -23,19 +23,20 @@ _SAME_TERM = 1e-6
 def describe_study(study: Study, by: str | None, weights: Floats) -> dict[str, Any]:
     """No row of the data is in it. A target's published means are."""
     arms, target = study.arms, study.population.outside
-    of_both = study.design.variables | {name for name in (by, study.sample_weight_name) if name}
+    # The columns that the data and a target both have.
+    shared = study.design.variables | {name for name in (by, study.sample_weight_name) if name}
     roles = [variables_of(study, role) for role in (arms.name, *study.outcomes)]
     means = None
     margins = study.population.margins
     if target and target.is_means and not margins:
-        means = target.frame[[name for name in target.frame if str(name) in of_both]]
+        means = target.frame[[name for name in target.frame if str(name) in shared]]
     return {
         "arguments": arguments_of(study),
         "constants": study.borrowed.constants,
         "functions": {name: _numpy_name(own) for name, own in study.borrowed.functions.items()},
-        "used": sorted(of_both.union(*roles, scheduled_variables(study))),
+        "used": sorted(shared.union(*roles, scheduled_variables(study))),
         "data": fingerprint(study.frame),
-        "target": fingerprint(target.frame, of_both) if target and not margins else None,
+        "target": fingerprint(target.frame, shared) if target and not margins else None,
         "margins": vars(margins) if margins else None,
         "published_means": means,
         "arms": _arms(study),

@@ -21,6 +21,14 @@ Check = Callable[[], str | None]
 
 Method = str | Balancer | type[Any]
 
+_BY_CAPABILITY: dict[str, Callable[[Subject], str | None]] = {
+    "target": behaviour.outside_target,
+    "margins": behaviour.margins,
+    "one_sample": behaviour.one_sample,
+    "outcome": behaviour.outcome,
+    "dose": behaviour.dose,
+}
+
 
 def checks(method: Method) -> dict[str, Check]:
     """The checks that follow from what a balancer declares, by name, to be run without pytest.
@@ -47,11 +55,7 @@ def checks(method: Method) -> dict[str, Check]:
         mechanics.identical_rows,
         mechanics.frontier,
     ]
-    once += [behaviour.outside_target] if "target" in declared else []
-    once += [behaviour.margins] if "margins" in declared else []
-    once += [behaviour.one_sample] if "one_sample" in declared else []
-    once += [behaviour.outcome] if "outcome" in declared else []
-    once += [behaviour.dose] if "dose" in declared else []
+    once += [check for capability, check in _BY_CAPABILITY.items() if capability in declared]
     once += [description] if describes(subject.balancer) else []
     cases: list[tuple[Callable[[Subject, str], str | None], tuple[str, ...]]] = [
         (mechanics.valid_weights, ()),

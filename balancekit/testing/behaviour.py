@@ -110,6 +110,26 @@ def outcome(subject: Subject) -> None:
     require(change < 0.02, f"A change of the outcome's units moved a weight by {change:.2g}.")
 
 
+def dose(subject: Subject) -> None:
+    """The dose's correlations fall by half, the means stay, and the rows' order does not matter."""
+    fitted = subject.shared(setting="dose")
+    table = fitted.balance_table().abs().max()
+    before, after = table["correlation_before"], table["correlation"]
+    require(
+        after <= before / 2,
+        f"The dose's largest |correlation| went from {before:.2f} to {after:.2f}.",
+    )
+    require(
+        table["smd_target"] <= 0.15,
+        f"A mean moved {table['smd_target']:.2f} SDs from the whole sample's, which a dose's keep.",
+    )
+    shuffled = subject.fit(dosed().sample(frac=1, random_state=0)).weights.sort_index()
+    require(
+        np.allclose(shuffled, fitted.weights, rtol=1e-4, atol=1e-4),
+        "Shuffling the rows changed a dose's weights. Split and break ties by problem.order.",
+    )
+
+
 def _mean(
     data: pd.DataFrame, weights: str | None = None, columns: Sequence[str] = NUMERIC
 ) -> Floats:
@@ -147,31 +167,11 @@ def _require_nearest(data: pd.DataFrame, populations: Mapping[str, Floats], name
 
 
 def _require_focal_kept(fitted: Weights) -> None:
-    study, weights = fit_of(fitted).study, fit_of(fitted).sample.weights
-    if (focal := study.population.focal) is not None:
-        ratios = (weights / study.sample_weight)[study.arms.rows[focal]]
+    fit = fit_of(fitted)
+    if (focal := fit.study.population.focal) is not None:
+        ratios = (fit.sample.weights / fit.study.sample_weight)[fit.study.arms.rows[focal]]
         require(
             np.ptp(ratios) < 1e-6 * ratios.max(),
             f"Under the {fitted.estimand}, arm {focal} is itself the target, and must keep "
             "its sampling weights.",
         )
-
-
-def dose(subject: Subject) -> None:
-    """The dose's correlations fall by half, the means stay, and the rows' order does not matter."""
-    fitted = subject.shared(setting="dose")
-    table = fitted.balance_table().abs().max()
-    before, after = table["correlation_before"], table["correlation"]
-    require(
-        after <= before / 2,
-        f"The dose's largest |correlation| went from {before:.2f} to {after:.2f}.",
-    )
-    require(
-        table["smd_target"] <= 0.15,
-        f"A mean moved {table['smd_target']:.2f} SDs from the whole sample's, which a dose's keep.",
-    )
-    shuffled = subject.fit(dosed().sample(frac=1, random_state=0)).weights.sort_index()
-    require(
-        np.allclose(shuffled, fitted.weights, rtol=1e-4, atol=1e-4),
-        "Shuffling the rows changed a dose's weights. Split and break ties by problem.order.",
-    )

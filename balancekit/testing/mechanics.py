@@ -73,9 +73,13 @@ def _arrays(problem: Problem) -> dict[str, Any]:
 
 
 def row_order(subject: Subject, estimand: str) -> None:
-    resorted = subject.fit(study().sort_values("y"), estimand=estimand).weights.sort_index()
+    resorted = _resorted(subject, estimand).weights.sort_index()
     advice = "Break ties, split and subsample in problem.order."
     _require_same(subject.shared(estimand).weights, resorted, _SAME, "Sorting the rows", advice)
+
+
+def _resorted(subject: Subject, estimand: str) -> Weights:
+    return subject.fit(study().sort_values("y"), estimand=estimand)
 
 
 def column_order_and_scale(subject: Subject) -> None:
@@ -172,7 +176,7 @@ def matched_sets(subject: Subject, estimand: str) -> str | None:
             np.allclose(totals, totals[:, :1], rtol=_SAME),
             "A set must have the same share of each arm's weight, as from weights_of_sets().",
         )
-    resorted = subject.fit(study().sort_values("y"), estimand=estimand)
+    resorted = _resorted(subject, estimand)
     require(
         _members(fitted) == _members(resorted),
         "Sorting the rows changed who is matched with whom. Break ties in problem.order.",

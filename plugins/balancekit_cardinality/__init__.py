@@ -23,6 +23,7 @@ lazy from balancekit_cardinality.tolerance import LOOSEST, tightest_cheap_match
 
 _FRONTIER = (0.25, 0.2, 0.15, 0.1, 0.075, 0.05, 0.035, 0.02, 0.01, 0.005)
 _RATIO = Range("a positive number of controls, or None", at_least=1e-3, below=1e6)
+_UNITS_TO_RESAMPLE = 10  # for each stratum, in the smallest arm
 _SMALL_STRATA = (
     "The strata of exact= or fine= hold few units each, so resampling changes how many can be "
     "matched."
@@ -68,9 +69,9 @@ class Cardinality:
     def __post_init__(self) -> None:
         if self.tol != "auto":
             check_tolerance(self.tol)
-        if self.ratio not in (None, "auto"):
-            ratio = _fraction(float(self.ratio or 1))
-            if not math.isclose(ratio, float(self.ratio or 1), rel_tol=2e-3):
+        if self.ratio is not None and self.ratio != "auto":
+            given = float(self.ratio or 1)  # a ratio of 0 is left for `_RATIO` to refuse
+            if not math.isclose(ratio := _fraction(given), given, rel_tol=2e-3):
                 raise bk.BalanceError(
                     f"ratio= takes a simple fraction such as 2, 1.5 or 1/3, not {self.ratio!r}."
                 )
@@ -105,6 +106,7 @@ class Cardinality:
             raise RuntimeError("Cardinality matching chose a subset that breaks a tolerance.")
         info = {"tol": float(tol[held].max()), **match.info()}
         strata = max((int((s.tally(match.kept) > 0).sum()) for s in sample.strata), default=0)
+        too_few = min(match.sizes()) < _UNITS_TO_RESAMPLE * strata
         points = sorted({*_FRONTIER, info["tol"]}, reverse=True)
         return bk.Solution(
             match.weights(),
@@ -112,7 +114,7 @@ class Cardinality:
             notes=[_note(info, problem.target is None and ratio is None)],
             frontier=bk.Frontier("tol", points, partial(self._at, problem, tol), continuous=False),
             pairs=matched_sets(sample, match.kept) if self.pair else None,
-            no_bootstrap=_SMALL_STRATA if min(info["kept"].values()) < 10 * strata else None,
+            no_bootstrap=_SMALL_STRATA if too_few else None,
         )
 
     def describe(self, fitted: bk.Fitted) -> list[bk.Sentence]:

@@ -61,9 +61,9 @@ class _Cells:
 
 def together(sample: Sample, quota: Ints, width: Floats, target: slice | None) -> Model:
     """Arms in fixed proportions, within `width` of each other or half of it of the target."""
-    arms = range(len(quota))
+    arms = sample.arms
     cells, units = _Cells(sample, arms), [sample.units(arm) for arm in arms]
-    most = min((own.stop - own.start) // share for own, share in zip(units, quota, strict=True))
+    most = min(sample.size(arm) // quota[arm] for arm in arms)
     if not most:
         raise bk.BalanceError("An arm has too few units for this ratio=. Choose one nearer to 1.")
     for arm in arms:
@@ -117,7 +117,7 @@ def alone(
             f"number{' in every stratum' if tallies else ''}. Choose another ratio, or None."
         )
     quota, label = int(len(partners) * part), sample.problem.arm_labels[arm]
-    most = (units.stop - units.start) // quota
+    most = sample.size(arm) // quota
     cells.hold(cells.members(0), quota)
     for strata, tally in zip(sample.strata, tallies, strict=True):
         needed, present = tally * part.numerator // part.denominator, strata.tally(units)
@@ -125,19 +125,19 @@ def alone(
             trouble = f"too few units in arm {label!r}"
             raise _blocked(sample, strata, lacking, trouble)
         cells.hold(cells.members(0, strata), needed)
-        most = min(most, (present[needed > 0] // needed[needed > 0]).min())
+        most = min(most, int((present[needed > 0] // needed[needed > 0]).min()))
     if not most:
         raise bk.BalanceError(
-            f"Arm {label!r} has {units.stop - units.start:,} units, and ratio= or pair= asks for "
+            f"Arm {label!r} has {sample.size(arm):,} units, and ratio= or pair= asks for "
             f'{quota:,}. Leave those options out, or use estimand="subset".'
         )
-    most = 1 if ratio else int(most)
+    most = 1 if ratio else most
     return cells.model(np.array([quota]), np.ones((1, 1)), quota * center, quota * width, most)
 
 
 def _blocked(sample: Sample, strata: Strata, codes: Ints, trouble: str) -> bk.BalanceError:
     labels = sample.problem.arm_labels
-    tallies = [strata.tally(sample.units(arm)) for arm in range(len(labels))]
+    tallies = [strata.tally(sample.units(arm)) for arm in sample.arms]
 
     def described(code: int) -> str:
         counts = (f"{t[code]:,} in arm {label!r}" for t, label in zip(tallies, labels, strict=True))

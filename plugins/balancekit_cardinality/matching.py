@@ -40,7 +40,6 @@ class Match:
         problem = self.sample.problem
         self.kept = np.zeros(len(problem.arm), dtype=np.bool_)
         self._deadline = time.monotonic() + self.effort.seconds
-        self._arms = range(len(problem.arm_labels))
         self._width = self.sample.widths(self.tol)
         if problem.target is None:
             self._subset()
@@ -58,16 +57,19 @@ class Match:
     def smds(self) -> Floats:
         """Each column's largest |SMD| between two arms, or an arm and the target, from scratch."""
         problem, weights = self.sample.problem, self.weights()
-        shares = [weights * (problem.arm == arm) for arm in self._arms]
+        shares = [weights * (problem.arm == arm) for arm in self.sample.arms]
         shares += [] if problem.target is None else [problem.target]
         means = [share @ problem.X / share.sum() for share in shares]
         smds: Floats = np.ptp(means, axis=0) / problem.smd_scale
         return smds
 
+    def sizes(self) -> list[int]:
+        """The number of units that each arm keeps."""
+        return [len(self._members(arm)) for arm in self.sample.arms]
+
     def info(self) -> dict[str, Any]:
-        problem = self.sample.problem
-        kept = [len(self._members(arm)) for arm in self._arms]
-        bounds = [self._bounds.get(arm, kept[arm]) for arm in self._arms]
+        problem, kept = self.sample.problem, self.sizes()
+        bounds = [self._bounds.get(arm, kept[arm]) for arm in self.sample.arms]
         gap = max(1 - count / bound for count, bound in zip(kept, bounds, strict=True))
         treated = 1 if len(kept) == 2 else problem.focal
         return {
@@ -81,13 +83,13 @@ class Match:
     def _subset(self) -> None:
         sample, free = self.sample, self.ratio is None
         model = together(sample, self._quota(), self._width, None)
-        self._solve(model, 0, len(self._arms) if free else 1)
+        self._solve(model, 0, len(self.sample.arms) if free else 1)
         if not free:
             return
         # The smallest arm stays as it is. Each other one grows, within balance with all the rest.
         smallest, *others = np.argsort(np.bincount(sample.problem.arm), kind="stable").tolist()
         for done, arm in enumerate(others):
-            means = [self._mean(other) for other in self._arms if other != arm]
+            means = [self._mean(other) for other in self.sample.arms if other != arm]
             low, high = np.max(means, axis=0) - self._width, np.min(means, axis=0) + self._width
             partners = self._members(smallest)
             model = alone(
@@ -110,13 +112,13 @@ class Match:
             )
         # Arms within half the tolerance of the target are within the tolerance of each other.
         center, everyone = sample.values[target].mean(axis=0), np.arange(target.stop)
-        for arm in self._arms:
+        for arm in self.sample.arms:
             model = alone(sample, arm, center, self._width / 2, everyone)
-            self._solve(model, arm, len(self._arms) - arm)
+            self._solve(model, arm, len(self.sample.arms) - arm)
 
     def _toward_arm(self, focal: int) -> None:
         self.kept[self.sample.units(focal)] = True
-        others = [arm for arm in self._arms if arm != focal]
+        others = [arm for arm in self.sample.arms if arm != focal]
         width = self._width / min(len(others), 2)
         ratio = self.ratio and (
             1 / self.ratio if self.sample.problem.estimand == "ATC" else self.ratio
@@ -127,14 +129,14 @@ class Match:
             self._solve(model, arm, len(others) - done)
 
     def _quota(self) -> Ints:
-        if self.ratio in (None, 1):
-            return np.ones(len(self._arms), dtype=np.intp)
-        if len(self._arms) > 2:
+        if self.ratio is None or self.ratio == 1:
+            return np.ones(len(self.sample.arms), dtype=np.intp)
+        if len(self.sample.arms) > 2:
             raise bk.BalanceError(
                 "With more than two arms, a ratio= other than 1 needs a focal arm: pass "
                 'estimand="ATT" and treated=.'
             )
-        return np.array(Fraction(self.ratio or 1).as_integer_ratio())
+        return np.array(self.ratio.as_integer_ratio())
 
     def _solve(self, model: Model, first_arm: int, left: int, start: Bools | None = None) -> None:
         """Solve one of the `left` models that remain, in its share of the time."""

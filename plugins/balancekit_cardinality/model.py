@@ -71,11 +71,15 @@ class Model:
     def cell_sizes(self) -> Ints:
         return np.bincount(self.cell)
 
+    @cached_property
+    def row_steps(self) -> Floats:
+        """`step`, by balance row."""
+        return np.tile(self.step, len(self.contrasts))
+
     def limits(self, size: int) -> tuple[Floats, Floats]:
         """Each balance row's range, tightened to the values that its sum can take."""
         low, high = size * (self.center - self.width), size * (self.center + self.width)
-        step = np.tile(self.step, len(self.contrasts))
-        on = step > 0
+        step, on = self.row_steps, self.row_steps > 0
         low[on] = np.ceil(low[on] / step[on] - _EPSILON) * step[on]
         high[on] = np.floor(high[on] / step[on] + _EPSILON) * step[on]
         return low, high

@@ -14,9 +14,9 @@ LIMIT = 10_000
 
 def require_pairable(sample: Sample) -> None:
     """Refuse before the search, if even the smallest arm is too large."""
-    strata, arms = _strata(sample), range(len(sample.problem.arm_labels))
+    strata, arms = _strata(sample), sample.arms
     sizes = [np.bincount(strata[sample.units(arm)], minlength=strata.max() + 1) for arm in arms]
-    _require(int(np.min(sizes, axis=0).max()))
+    _require_within_limit(int(np.min(sizes, axis=0).max()))
 
 
 def matched_sets(sample: Sample, kept: Bools) -> Ints:
@@ -33,9 +33,9 @@ def matched_sets(sample: Sample, kept: Bools) -> Ints:
         heads = rows[problem.arm[rows] == anchor]
         sets[heads] = count + np.arange(len(heads))
         count += len(heads)
-        for arm in set(range(len(problem.arm_labels))) - {anchor}:
+        for arm in set(sample.arms) - {anchor}:
             others = rows[problem.arm[rows] == arm]
-            _require(len(others))
+            _require_within_limit(len(others))
             seats = heads.repeat(len(others) // len(heads))
             distances = cdist(problem.full_rank[seats], problem.full_rank[others])
             # Rounded, so that ties fall the same way in any order of the terms.
@@ -47,7 +47,7 @@ def _strata(sample: Sample) -> Ints:
     return sample.exact.codes if sample.exact else np.zeros(len(sample.rows), dtype=np.intp)
 
 
-def _require(size: int) -> None:
+def _require_within_limit(size: int) -> None:
     if size > LIMIT:
         raise bk.BalanceError(
             f"pair=True pairs at most {LIMIT:,} units of an arm at a time, not {size:,}. Split "

@@ -22,6 +22,7 @@ AMPLE = 3.0
 
 _PENALTY = 100.0  # for violating a row, relative to a reward of 1 for the margin
 _ROUNDS = 100
+_AMPLE_ROUNDS = 3
 _NEW_ROWS = 100
 _STATUSES = np.array([highspy.HighsBasisStatus(code) for code in range(5)])
 _SIMPLEX = {"presolve": "off", "simplex_scale_strategy": 0}
@@ -101,8 +102,8 @@ class Relaxation:
             self._tick()
             prices = self.certificate
             to_gain = prices.costs @ self.shares - prices.cheapest
-            settled = to_gain <= max(0.02, -0.05 * objective) or ample > 3
-            margin = AMPLE if ample > 3 and self.margin > AMPLE else self.margin
+            settled = to_gain <= max(0.02, -0.05 * objective) or ample > _AMPLE_ROUNDS
+            margin = AMPLE if ample > _AMPLE_ROUNDS and self.margin > AMPLE else self.margin
             if settled and prices.slack(size) >= 0 and not len(self._violated(size, margin)):
                 self._settled = size
                 break

@@ -9,7 +9,7 @@ from balancekit.numerics import Bools, Floats, Ints, highs
 from balancekit.numerics.rows import rank_within
 from balancekit_cardinality.model import Model, group_means
 from balancekit_cardinality.relaxation import AMPLE, Relaxation
-from balancekit_cardinality.swaps import search
+from balancekit_cardinality.swaps import tabu_search
 
 _STEPS = 50  # in one run of the swap search, at strength 1
 
@@ -70,7 +70,7 @@ class _Swaps:
         self._rng = np.random.default_rng(0)  # the units are in the user's seeded order already
         self._weight = np.sqrt(1 + 2 * np.count_nonzero(prices) * prices / (prices.sum() or 1))
         if strength > 1:  # a long search does better if discrete columns may leave their limits
-            self._weight /= np.sqrt(np.tile(model.step, len(model.contrasts)).clip(1))
+            self._weight /= np.sqrt(model.row_steps.clip(1))
         shares = relaxation.shares
         spare = (high - low) / 2 - np.abs(model.sums(shares) - self._middle)
         self._each_way = (
@@ -98,7 +98,7 @@ class _Swaps:
         changes[kept] *= -1
         rows = np.flatnonzero(np.abs(sums) + 10 * changes.std(axis=0) + 2 > room)
         # Allow for float32 rounding: widen the limits of discrete columns, and narrow the others.
-        step = np.tile(model.step, len(model.contrasts))
+        step = model.row_steps
         guarded = np.maximum(room + np.where(step > 0, np.minimum(step / 4, 1e-2), -1e-4), 1e-5)
         # Random row weights let each run escape the local minimum of the last.
         weight = np.minimum(self._weight[rows], 100) * self._rng.lognormal(0, 0.3, len(rows))
@@ -107,7 +107,7 @@ class _Swaps:
             for by_row in (changes, sums, guarded)
         )
         rests = self._rng.integers(1, 6, (self._steps, 2))
-        self._kept[core] = best = search(block, cell, kept.copy(), start, limit, rests)
+        self._kept[core] = best = tabu_search(block, cell, kept.copy(), start, limit, rests)
         sums += changes[best != kept].sum(axis=0)
         self._weight[np.abs(sums) > room + 1e-9] *= 1.3  # favour violated rows in the next run
         self._weight /= self._weight.min()
@@ -117,9 +117,8 @@ class _Swaps:
         """The cheapest units to flip, those that most reduce the excess, and swap partners."""
         pool, cell = self._pool, self._model.cell
         gains = self._model.prices(excess)[pool]
-        gains -= (np.bincount(cell[pool], gains) / np.maximum(np.bincount(cell[pool]), 1))[
-            cell[pool]
-        ]
+        cell_means = np.bincount(cell[pool], gains) / np.maximum(np.bincount(cell[pool]), 1)
+        gains -= cell_means[cell[pool]]
         gains *= np.where(self._kept[pool], 1, -1) * self._rng.random(len(pool))
         gains /= np.sqrt(self._each_way + np.arange(len(pool)))
         helpers = self._first(pool[np.argsort(-gains, kind="stable")], self._each_way // 2, 1)
@@ -128,5 +127,6 @@ class _Swaps:
         return np.union1d(chosen, partners[np.isin(cell[partners], cell[chosen])])
 
     def _first(self, units: Ints, each_way: int, copies: int) -> Ints:
+        """The first `each_way` kept units and as many others, with at most `copies` of a kind."""
         units = units[rank_within(2 * self._model.kind[units] + self._kept[units]) < copies]
         return units[rank_within(self._kept[units].astype(np.intp)) < each_way]

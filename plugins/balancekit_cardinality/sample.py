@@ -51,6 +51,7 @@ class Sample:
     values: Floats
     """In SMD units, rounded to a grid on which sums are exact."""
     step: Floats
+    """A column's values are whole multiples of this; 0 if they are not."""
     exact: Strata | None
     strata: tuple[Strata, ...]
     """The exact ones and the fine ones."""
@@ -75,6 +76,13 @@ class Sample:
     @cached_property
     def arm(self) -> Ints:
         return self.problem.arm[self.rows]
+
+    @property
+    def arms(self) -> range:
+        return range(len(self.problem.arm_labels))
+
+    def size(self, arm: int) -> int:
+        return len(self.problem.arm_rows[arm])
 
     def units(self, arm: int) -> slice:
         return slice(*np.searchsorted(self.arm, [arm, arm + 1]).tolist())

@@ -21,7 +21,7 @@ def _excess(sums: Singles, change: Singles, room: Singles) -> np.float32:
 
 
 @compiled
-def search(
+def tabu_search(
     changes: Singles, cell: Ints, kept: Bools, sums: Singles, room: Singles, rests: Ints
 ) -> Bools:
     """The subset that brings `abs(sums)` nearest to within `room`. Overwrites its arguments.

@@ -31,14 +31,10 @@ def tightest_cheap_match(problem: bk.Problem, match: Callable[[float], Match]) -
     while (tol := float(f"{tol:.2g}")) < LOOSEST:
         with suppress(Unmatched):
             found = match(tol)
-            if _fewest(found) >= _LEAST_KEPT * smallest:
+            if min(found.sizes()) >= _LEAST_KEPT * smallest:
                 return found
             loosest = loosest or match(LOOSEST)
-            if _fewest(found) >= _LEAST_KEPT * _fewest(loosest):
+            if min(found.sizes()) >= _LEAST_KEPT * min(loosest.sizes()):
                 return found
         tol *= _RUNG
     return None
-
-
-def _fewest(match: Match) -> int:
-    return int(min(match.info()["kept"].values()))

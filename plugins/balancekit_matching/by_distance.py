@@ -13,8 +13,8 @@ from balancekit.learners import LinkName
 from balancekit.support import COUNT, NOT_NEGATIVE, joined, unknown
 from balancekit_matching import description
 from balancekit_matching.matches import Matches
-from balancekit_matching.scores import MAHALANOBIS, MODELS, Score, check_distance
-from balancekit_matching.space import Space, exact_strata, mahalanobis_coordinates
+from balancekit_matching.scores import MAHALANOBIS, Score, check_distance, is_column
+from balancekit_matching.space import Space, exact_names, exact_strata, mahalanobis_coordinates
 lazy from balancekit_matching.full import full_sets
 lazy from balancekit_matching.greedy import with_replacement, without_replacement
 lazy from balancekit_matching.optimal import optimal_pairs
@@ -82,8 +82,7 @@ class _ByDistance:
     @property
     def _score_name(self) -> str:
         """The key of the score's own caliper."""
-        is_column = isinstance(self.distance, str) and self.distance not in (*MODELS, MAHALANOBIS)
-        return str(self.distance) if is_column else "propensity"
+        return str(self.distance) if is_column(self.distance) else "propensity"
 
     @property
     def _calipers(self) -> dict[str, float]:
@@ -139,7 +138,7 @@ class _ByDistance:
             for key, width in widths.items()
             if width < math.inf
         ]
-        exact = [self.exact] if isinstance(self.exact, str) else self.exact
+        exact = exact_names(self.exact)
         phrases += [f"exact matching on {joined(map(repr, exact))}"] if exact else []
         return " and ".join(phrases)
 

@@ -69,11 +69,11 @@ class CoarsenedExact:
         return {_OTHERS: "sturges", **given} if isinstance(given, Mapping) else {_OTHERS: given}
 
     def solve(self, problem: bk.Problem) -> bk.Solution:
-        numbers = {name: c for c in problem.all_columns for name in (c.name, c.source)}
+        by_name = {name: c for c in problem.all_columns for name in (c.name, c.source)}
         for name in self._rules.keys() - {_OTHERS}:
-            if name not in numbers:
-                raise unknown("term in cutpoints=:", name, numbers)
-            if numbers[name].kind == "level":
+            if name not in by_name:
+                raise unknown("term in cutpoints=:", name, by_name)
+            if by_name[name].kind == "level":
                 raise bk.BalanceError(
                     f"{name!r} is a category, which is matched exactly. To merge its levels, write "
                     "a term such as I(race %in% c('a', 'b')) in the formula."

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 import balancekit as bk
-from balancekit_matching.scores import MAHALANOBIS, MODELS
+from balancekit_matching.scores import MAHALANOBIS, is_column
+from balancekit_matching.space import exact_names
 
 NEAREST = (
     "Rosenbaum and Rubin (1985). Constructing a control group using multivariate matched sampling "
@@ -93,12 +94,12 @@ def of_distance(
 
 
 def of_exact(exact: str | Sequence[str]) -> list[bk.Sentence]:
-    names = exact if isinstance(exact, str) else " and ".join(exact)
+    names = " and ".join(exact_names(exact))
     return [bk.Sentence(f"Units were also matched exactly on {names}.")] if names else []
 
 
 def _score(distance: Any, link: str | None) -> str:
-    if isinstance(distance, str) and distance not in MODELS:
+    if is_column(distance):
         return f"the supplied score {distance}"
     if link == "probit":
         return "the linear predictor of a probit model of the propensity score"
@@ -114,11 +115,8 @@ def _score(distance: Any, link: str | None) -> str:
 def of_subclasses(
     fitted: bk.Fitted, subclasses: int | Sequence[float], distance: Any, link: str | None
 ) -> list[bk.Sentence]:
-    asked, formed, cuts = (
-        fitted.info["subclasses"],
-        fitted.info["formed"],
-        "equally spaced quantiles",
-    )
+    asked, formed = fitted.info["subclasses"], fitted.info["formed"]
+    cuts = "equally spaced quantiles"
     if isinstance(subclasses, Sequence) and not fitted.selected and asked > 1:
         cuts = f"the quantiles {' and '.join(f'{cut:g}' for cut in subclasses if 0 < cut < 1)}"
     text = f"Units were divided into {asked} subclasses on {_score(distance, link)}."
@@ -138,7 +136,7 @@ def of_coarsened(rules: Mapping[str, Any], whole: bool, alike: bool) -> list[bk.
     """
     bins: dict[str, list[str]] = {}
     for name, rule in rules.items():
-        if words := _bins(rule):
+        if words := _how_cut(rule):
             bins.setdefault(words, []).append(name)
     kept = "only strata that held every group were kept, and units were weighted by their stratum's"
     if not bins:
@@ -158,7 +156,7 @@ def _named(names: Sequence[str]) -> str:
     return names[0] if len(names) == 1 else f"each of {', '.join(names[:-1])} and {names[-1]}"
 
 
-def _bins(rule: Any) -> str:
+def _how_cut(rule: Any) -> str:
     """Nothing for exact matching."""
     if np.ndim(rule):
         return f"was cut at {' and '.join(f'{cut:g}' for cut in sorted(rule))}"

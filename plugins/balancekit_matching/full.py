@@ -25,17 +25,17 @@ def full_sets(space: Space) -> Matches:
     for rows, tree in zip(arms, trees, strict=True):
         asked, points, _ = tree.nearest(rows, 1)
         # Of points that are equally near, take the one with the lowest lot.
-        by_lot = np.argsort(-space.lots[tree.units[tree.starts[points]]], kind="stable")
+        by_lot = np.argsort(-space.lots[tree.unit_at(points)], kind="stable")
         point[rows[asked[by_lot]]] = points[by_lot]
         rows = rows[point[rows] >= 0]
-        penalty[rows] = space.distances(rows, tree.units[tree.starts[point[rows]]])
+        penalty[rows] = space.distances(rows, tree.unit_at(point[rows]))
     links = [np.array(least_distance(space, order[point[order] >= 0], penalty))]
     point[links[0]] = -1
     for rows, tree in zip(arms, trees, strict=True):
         rows = rows[point[rows] >= 0]
         # Twins take turns to be the match, which keeps their sets of even size.
         turn = rank_within(point[rows]) % tree.sizes[point[rows]]
-        links.append(np.array([rows, tree.units[tree.starts[point[rows]] + turn]]))
+        links.append(np.array([rows, tree.unit_at(point[rows], turn)]))
     one, other = np.hstack(links)
     degree = np.bincount(np.append(one, other), minlength=n)
     needed = _needed_links(one, other, degree)

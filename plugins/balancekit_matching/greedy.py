@@ -46,12 +46,12 @@ def with_replacement(space: Space, ratio: int) -> Matches:
     weights, counts = np.zeros((2, n))
     counts[focal], weights[tree.units] = places[query].round(), by_point.repeat(tree.sizes)
     weights[focal] = counts[focal] > 0
-    distances = space.distances(distinct[asked], tree.units[tree.starts[points]])
+    distances = space.distances(distinct[asked], tree.unit_at(points))
     total = float(distances @ (portions * tree.sizes[points] * copies[asked]))
 
     sets, listed = _shared_sets(asked, points, len(distinct), len(tree.sizes))
     line = np.repeat(listed, tree.sizes[points[listed]])
-    matches = tree.units[tree.starts[points[line]] + rank_within(line)]
+    matches = tree.unit_at(points[line], rank_within(line))
     rows, labels = np.append(focal, matches), np.append(sets[query], sets[asked[line]])
     return Matches(weights, total, counts, memberships=np.column_stack([rows, labels])[labels >= 0])
 

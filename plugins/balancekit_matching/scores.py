@@ -46,6 +46,10 @@ def check_distance(distance: Any, link: LinkName | None) -> None:
         raise bk.BalanceError(f'link= applies to distance="glm", not to {distance!r}.')
 
 
+def is_column(distance: Any) -> bool:
+    return isinstance(distance, str) and distance not in (*MODELS, MAHALANOBIS)
+
+
 @dataclass(frozen=True, eq=False)
 class Score:
     name: str
@@ -60,7 +64,7 @@ class Score:
 
     @classmethod
     def of(cls, problem: bk.Problem, distance: Any, link: LinkName | None) -> Self:
-        if isinstance(distance, str) and distance not in MODELS:
+        if is_column(distance):
             values = _column(problem, distance)
             sd = float(values.std(ddof=1))
             return cls(repr(distance), values, sd, RESOLUTION * sd, {})

@@ -17,10 +17,14 @@ _EQUAL_DISTANCES = 1e-9  # Mahalanobis distances that agree this closely are tie
 _INCLUSIVE = 1 + 1e-9  # a difference that equals its caliper, but for rounding, is within it
 
 
+def exact_names(exact: str | Sequence[str]) -> Sequence[str]:
+    return [exact] if isinstance(exact, str) else exact
+
+
 def exact_strata(problem: bk.Problem, names: str | Sequence[str]) -> Ints:
     """Codes for the combinations of the columns' levels, in the order of those levels."""
     codes = np.zeros(len(problem.arm), dtype=np.intp)
-    for name in sorted({names} if isinstance(names, str) else set(names)):
+    for name in sorted(set(exact_names(names))):
         own = problem.category(name).values.astype(np.intp)
         codes = np.unique(codes * (own.max() + 1) + own, return_inverse=True)[1]
     return codes

@@ -21,7 +21,7 @@ class Tree:
         self._space = space
         _, first, point = np.unique(space.twins[rows], return_index=True, return_inverse=True)
         widths = np.array([width for _, width in space.limits], dtype=np.float64)
-        order, low, high, starts = _split(self._coded(rows[first]), widths)
+        order, low, high, starts = _split(self._coordinates(rows[first]), widths)
         self.units: Ints = rows[np.argsort(order.argsort()[point], kind="stable")]
         """The rows, by point."""
         self.sizes: Ints = np.bincount(point)[order]
@@ -32,8 +32,12 @@ class Tree:
         while len(below[0]) > 1:
             below.insert(0, below[0].reshape(-1, 2).sum(axis=1))
         counts = self.sizes.copy(), np.concatenate([[0], *below])
-        points = self._coded(rows[first[order]])
+        points = self._coordinates(rows[first[order]])
         self._nodes = Nodes(points, widths, low, high, starts, *counts, space.tolerance)
+
+    def unit_at(self, points: Ints, turn: Ints | int = 0) -> Ints:
+        """For each of `points`, the row of its first unit, or of the one `turn` places later."""
+        return np.asarray(self.units[self.starts[points] + turn])
 
     def take(self, turns: Ints) -> Ints:
         """For each of the rows `turns` in order, take the nearest free unit's row, or -1."""
@@ -55,10 +59,11 @@ class Tree:
     def _batches(self, rows: Ints) -> Iterator[tuple[int, Floats]]:
         with self._space.problem.progress("Matching", len(rows)) as bar:
             for start in range(0, len(rows), _QUERIES_AT_ONCE):
-                yield start, self._coded(batch := rows[start : start + _QUERIES_AT_ONCE])
+                yield start, self._coordinates(batch := rows[start : start + _QUERIES_AT_ONCE])
                 bar.update(len(batch))
 
-    def _coded(self, rows: Ints) -> Floats:
+    def _coordinates(self, rows: Ints) -> Floats:
+        """Those of the distance, and then the variables that have a caliper."""
         limited = (values[rows] for values, _ in self._space.limits)
         return np.ascontiguousarray(np.column_stack([self._space.points[rows], *limited]))
 

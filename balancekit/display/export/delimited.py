@@ -13,7 +13,7 @@ _BETWEEN_NUMBERS = ("to", "vs", "-")
 
 
 def render(grid: Grid) -> bytes:
-    columns = [*grid.labels, *grid.columns]
+    columns = grid.all_columns
     rows = [
         *([[grid.title]] if grid.title else []),
         *zip(*((*column.header, *column.values) for column in columns), strict=True),

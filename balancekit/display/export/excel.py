@@ -28,11 +28,11 @@ def render(grid: Grid) -> bytes:
 class _Sheet:
     def __init__(self, book: Any) -> None:
         self.sheet = book.add_worksheet("Table")
-        self.lines: dict[int, int] = {}
+        self.line_counts: dict[int, int] = {}
         self.style = cache(lambda **look: book.add_format({"valign": "top", **look}))
 
     def fill(self, grid: Grid) -> None:
-        columns, sheet = [*grid.labels, *grid.columns], self.sheet
+        columns, sheet = grid.all_columns, self.sheet
         self.widths = list(map(_width, columns))
         for j, width in enumerate(self.widths):
             sheet.set_column(j, j, width * _CHARACTERS_PER_EM)
@@ -40,13 +40,13 @@ class _Sheet:
         body = top + len(columns[0].header)
         end = body + len(columns[0].values)
         if grid.title:
-            self.spread(0, Span(grid.title, 0, len(columns)), bold=True)
+            self.write_across(0, Span(grid.title, 0, len(columns)), bold=True)
         sides = ["left"] * len(grid.labels) + ["right"] * len(grid.columns)
-        for row, spans in enumerate(header_rows([column.header for column in columns]), top):
+        for row, spans in enumerate(header_rows(columns), top):
             rules = {"top": int(row == top), "bottom": int(row == body - 1)}
             for span in spans:
                 side = sides[span.start] if row == body - 1 else "center"
-                self.spread(row, span, bold=True, align=side, **rules)
+                self.write_across(row, span, bold=True, align=side, **rules)
         for j, (column, side) in enumerate(zip(columns, sides, strict=True)):
             cells = zip(column.values, _number_formats(column), strict=True)
             for row, (value, shown) in enumerate(cells, body):
@@ -55,7 +55,7 @@ class _Sheet:
                 if isinstance(value, str):
                     self.make_room(row, Span(value, j, j + 1))
         for row, note in enumerate(grid.notes, end):
-            self.spread(row, Span(note, 0, len(columns)))
+            self.write_across(row, Span(note, 0, len(columns)))
         sheet.ignore_errors({"number_stored_as_text": "A:XFD"})
         sheet.freeze_panes(body, len(grid.labels))
         sheet.repeat_rows(top, body - 1)
@@ -63,7 +63,7 @@ class _Sheet:
         if sum(self.widths) > _PORTRAIT:
             sheet.set_landscape()
 
-    def spread(self, row: int, span: Span, **look: Any) -> None:
+    def write_across(self, row: int, span: Span, **look: Any) -> None:
         if span.stop - span.start > 1:
             self.sheet.merge_range(row, span.start, row, span.stop - 1, "", self.style(**look))
         self.write(row, span.start, span.text, **look)
@@ -72,8 +72,8 @@ class _Sheet:
     def make_room(self, row: int, span: Span) -> None:
         """Spreadsheets do not reliably fit a row's height to its wrapped text."""
         lines = line_count(span.text, sum(self.widths[span.start : span.stop]) - _PADDING / 2)
-        if lines > self.lines.get(row, 1):
-            self.lines[row] = lines
+        if lines > self.line_counts.get(row, 1):
+            self.line_counts[row] = lines
             self.sheet.set_row(row, lines * _LINE_POINTS)
 
     def write(self, row: int, column: int, value: Value, **look: Any) -> None:

@@ -28,6 +28,11 @@ class HasLayout(Protocol):
         """The title, the table of formatted cells and the notes."""
 
 
+class Headed(Protocol):
+    @property
+    def header(self) -> tuple[str, ...]: ...
+
+
 class Span(NamedTuple):
     """A heading over the columns from `start` up to `stop`."""
 
@@ -70,6 +75,10 @@ class Grid:
         ]
         return cls("", labels, columns, _text(frame.columns.name), ()).captioned(title, notes)
 
+    @property
+    def all_columns(self) -> list[GridColumn]:
+        return [*self.labels, *self.columns]
+
     def captioned(self, title: object, notes: object) -> Self:
         """With this title and these notes. None keeps the present ones."""
         title = self.title if title is None else title
@@ -82,8 +91,9 @@ class Grid:
         return replace(self, title=_text(title), notes=[_text(line) for line in lines if line])
 
 
-def header_rows(headers: Sequence[tuple[str, ...]]) -> list[list[Span]]:
+def header_rows(columns: Sequence[Headed]) -> list[list[Span]]:
     """Neighbours share a heading if they share those above it. The last row is never shared."""
+    headers = [column.header for column in columns]
     rows, depth = [], len(headers[0])
     for level in range(1, depth):
         row, start = [], 0

@@ -88,7 +88,7 @@ def _width(widths: Widths, span: Span) -> str:
 
 
 def _headings(panel: Panel, widths: Widths) -> Iterator[str]:
-    *outer, last = header_rows([column.header for column in panel.columns])
+    *outer, last = header_rows(panel.columns)
     for row in outer:
         cells = (
             rf"\multicolumn{{{span.stop - span.start}}}{{c}}"

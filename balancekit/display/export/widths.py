@@ -72,7 +72,7 @@ class Widths:
             heading = min(text_width(column.header[-1]), _WIDEST_HEADING)
             least.append(tight)
             natural.append(max(min(full, _WIDEST_CELL), heading))
-        for row in reversed(header_rows([column.header for column in panel.columns])):
+        for row in reversed(header_rows(panel.columns)):
             for span in row:
                 lacking = max(longest_word([span.text]) - spanned(least, span), 0)
                 for j in range(span.start, span.stop):
@@ -102,7 +102,7 @@ def split_to_fit(panel: Panel, word: re.Pattern[str], room: float) -> list[tuple
     widths, count = Widths.of(panel, word), len(panel.data)
     if count == 1 or widths.total() <= room:
         return [(panel, widths)]
-    outer = next(row for row in header_rows([c.header for c in panel.data]) if len(row) > 1)
+    outer = next(row for row in header_rows(panel.data) if len(row) > 1)
     cut = min((span.start for span in outer[1:]), key=lambda start: abs(start - count / 2))
     halves = (replace(panel, data=data) for data in (panel.data[:cut], panel.data[cut:]))
     return [part for half in halves for part in split_to_fit(half, word, room)]

@@ -89,10 +89,10 @@ def _add_table(
     for width in widths.filling(room / size):
         table.add_column(Pt((width + GAP) * size))
     xml = document.element.body.tbl_lst[-1]
-    margins = _element("tblCellMar", *_sides(("left", "right"), GAP / 2 * size))
+    margins = _element("tblCellMar", *(_margin(side, GAP / 2 * size) for side in ("left", "right")))
     xml.tblPr.insert_element_before(margins, "w:tblLook")
 
-    headings = header_rows([column.header for column in columns])
+    headings = header_rows(columns)
     for level, spans in enumerate(headings, 1):
         cells = _add_row(table, xml, "cantSplit", "tblHeader")
         for text, start, stop in spans:
@@ -152,8 +152,8 @@ def _rule(side: str, weight: int) -> Any:
     return _element(side, val="single", sz=weight, space=1, color="auto")
 
 
-def _sides(sides: Sequence[str], points: float) -> list[Any]:
-    return [_element(side, w=round(points * _TWIPS), type="dxa") for side in sides]
+def _margin(side: str, points: float) -> Any:
+    return _element(side, w=round(points * _TWIPS), type="dxa")
 
 
 def _element(tag: str, *children: Any, **attributes: object) -> Any:
