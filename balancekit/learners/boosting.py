@@ -29,7 +29,7 @@ class _Trees:
     discriminants: Floats
     cuts: list[Floats]
     log_totals: Floats
-    stages: list[Stage]
+    stages: "list[Stage]"  # quoted, or the dataclass would import numba
 
     def __call__(self, rows: NewRows) -> Floats:
         codes = _with_indices(self.bins(rows.X), _indices(self.discriminants, rows.X), self.cuts)
