@@ -11,11 +11,11 @@ import balancekit as bk
 from balancekit.diagnostics import effective_sizes
 from balancekit.learners import Classes, Learner, calibrated, holdout, minimise
 from balancekit.numerics import Floats, Ints
-from balancekit.numerics.gram import one_pool
 from balancekit.numerics.rows import max_smd, propensity_columns
 from balancekit_ipw.calibration import BALANCED_SMD, Calibration
 from balancekit_ipw.criteria import Criterion
 from balancekit_ipw.reweighting import Candidates, Reweighting, Weighting
+lazy from balancekit.numerics.gram import one_pool
 
 # How the notes on the closing correction and on the tilt start.
 CORRECTED, TILTED = "A penalised logistic correction", "The weights were then tilted"
