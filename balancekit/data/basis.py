@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 lazy from scipy import sparse
 
-from balancekit.support.arrays import Bools, Floats, row_blocks
-from balancekit.support.coded import Coded, Matrix, some_columns
+from balancekit.data.moments import Moments
+from balancekit.support.arrays import Bools, Floats, Ints, read_only, row_blocks
+from balancekit.support.coded import Coded, Matrix, some_columns, some_rows
 
 # Sums over the design's own columns lose this factor in precision, at most. Beyond it, as for a
 # column far from 0 or two that are nearly collinear, the new columns are computed row by row.
@@ -40,8 +41,9 @@ class Combined:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: Any) -> Self:
-        return type(self)(self.values[rows], self.transform)
+    def __getitem__(self, rows: slice | Ints) -> Self:
+        values = self.values[rows] if isinstance(rows, slice) else some_rows(self.values, rows)
+        return type(self)(values, self.transform)
 
     def __matmul__(self, coefficients: Floats) -> Floats:
         own = self.transform @ coefficients
@@ -78,6 +80,19 @@ class Scaling:
     """Its SD."""
     is_level: Bools
     """The columns that are kept sparse."""
+
+    @classmethod
+    def of(cls, moments: Moments, varying: Bools, is_level: Bools) -> Self:
+        """That of some sets of rows together. balancekit constructs it.
+
+        Args:
+            moments: Of each set, for all columns.
+            varying: The columns to keep.
+            is_level: For each of those.
+        """
+        whole = moments.pooled()
+        scale = np.sqrt(whole.spread[0, varying] / whole.totals)
+        return cls(read_only(whole.means[0, varying]), read_only(scale), is_level)
 
     def apply(self, values: Matrix) -> Floats:
         """Some rows at mean 0 and SD 1, row-major, with a column for every level.

@@ -5,10 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from balancekit.support.arrays import Bools, Floats
+from balancekit.support.arrays import Bools, Floats, row_blocks
 from balancekit.support.coded import Coded, Matrix, dense_part
 
-_ROWS_AT_ONCE = 16_384  # of one column, which then stay in the cache
+# Squares are summed about a common pivot. If a set's own are under this share of that sum, as for a
+# constant, too few digits are left, and they are summed again about its mean.
+_LEAST_LEFT = 1e-3
+_PIVOT_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,16 +30,14 @@ class Moments:
     @classmethod
     def of(cls, matrix: Matrix, weights: Floats) -> Self:
         """`weights` is sets by rows."""
-        totals, sums = weights.sum(axis=1), weights @ matrix
-        means = sums / np.where(totals > 0, totals, 1.0)[:, None]
+        totals = weights.sum(axis=1)
+        means, spread = _of_dense(dense_part(matrix), weights, totals)
         if isinstance(matrix, Coded):
-            at = matrix.is_level
-            squares = weights @ matrix.levels.power(2)
-            levels = squares - sums[:, at] * means[:, at]
+            sums, squares = weights @ matrix.levels, weights @ matrix.levels.power(2)
+            shares = sums / np.where(totals > 0, totals, 1.0)[:, None]
+            levels = squares - sums * shares
             levels[levels <= 1e-13 * squares] = 0.0
-            spread = matrix.joined(_spread(matrix.dense, weights, means[:, ~at]), levels)
-        else:
-            spread = _spread(dense_part(matrix), weights, means)
+            means, spread = matrix.joined(means, shares), matrix.joined(spread, levels)
         return cls(totals, np.einsum("ki,ki->k", weights, weights), means, spread)
 
     def __add__(self, other: Moments) -> Self:
@@ -49,6 +50,11 @@ class Moments:
         return type(self)(
             self.totals[sets], self.squares[sets], self.means[sets], self.spread[sets]
         )
+
+    def beside(self, other: Moments) -> Self:
+        """With the sets of `other` after its own."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return type(self)(*(np.concatenate([mine, theirs]) for mine, theirs in pairs))
 
     def pooled(self) -> Moments:
         """Those of the sets together, if no row is in two."""
@@ -68,14 +74,18 @@ class Moments:
         return found
 
 
-def _spread(values: Floats, weights: Floats, means: Floats) -> Floats:
-    spread, (rows, width) = np.zeros(means.shape), values.shape
-    step = max(4 * _ROWS_AT_ONCE // max(rows, 1), 1) if rows < _ROWS_AT_ONCE else 4
-    for start in range(0, rows, _ROWS_AT_ONCE):
-        span = slice(start, start + _ROWS_AT_ONCE)
-        for first in range(0, width, step):
-            some = slice(first, first + step)
-            for own, mean, total in zip(weights, means, spread, strict=True):
-                deviations = values[span, some] - mean[some]
-                total[some] += own[span] @ np.square(deviations, out=deviations)
-    return spread
+def _of_dense(values: Floats, weights: Floats, totals: Floats) -> tuple[Floats, Floats]:
+    sums, squares = np.zeros((2, len(weights), values.shape[1]))
+    pivot, divisors = values[:_PIVOT_ROWS].sum(axis=0), np.where(totals > 0, totals, 1.0)[:, None]
+    pivot /= max(len(values[:_PIVOT_ROWS]), 1)
+    for rows in row_blocks(values):
+        deviations = values[rows] - pivot
+        sums += weights[:, rows] @ deviations
+        squares += weights[:, rows] @ np.square(deviations, out=deviations)
+    means, spread = (pivot + sums / divisors) * (totals > 0)[:, None], squares - sums**2 / divisors
+    for k, j in zip(*np.nonzero(spread < _LEAST_LEFT * squares), strict=True):
+        # The mean is taken from a row of the set, so that a constant's is exact.
+        deviations = values[:, j] - (origin := values[weights[k].argmax(), j])
+        shift = weights[k] @ deviations / totals[k]
+        means[k, j], spread[k, j] = origin + shift, weights[k] @ np.square(deviations - shift)
+    return means, spread

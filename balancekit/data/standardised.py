@@ -38,12 +38,18 @@ class Standardised:
         return coded.some_columns(self._design.stacked_matrix(), self._design.varying)
 
     @cached_property
+    def moments(self) -> Moments:
+        """Of all columns, under the sampling weights: by arm, and last of any outside target."""
+        design, arms = self._design, self._arms
+        by_arm = self._sample_weight * (arms.codes == np.arange(len(arms))[:, None])
+        own = Moments.of(design.matrix, by_arm)
+        if self._target is None or design.outside is None:
+            return own
+        return own.beside(Moments.of(design.outside.matrix, self._target.sample_weight[None]))
+
+    @cached_property
     def scaling(self) -> Scaling:
-        moments = Moments.of(self.values, self.sample_weight[None])
-        scale = np.sqrt(moments.spread[0] / moments.totals)
-        return Scaling(
-            read_only(moments.means[0]), read_only(scale), coded.level_columns(self.values)
-        )
+        return Scaling.of(self.moments, self._design.varying, coded.level_columns(self.values))
 
     @cached_property
     def X(self) -> Floats:

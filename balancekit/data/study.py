@@ -10,10 +10,11 @@ import pandas as pd
 
 from balancekit.data.arms import Arms
 from balancekit.data.columns import Design, Outcome, Rows
+from balancekit.data.moments import Moments
 from balancekit.data.population import Population, Restriction
 from balancekit.data.schedule import Schedule
 from balancekit.data.standardised import Standardised
-from balancekit.support.arrays import Floats, Ints, arm_shares, read_only
+from balancekit.support.arrays import Floats, Ints, read_only
 from balancekit.support.coded import Coded, level_columns
 
 
@@ -129,14 +130,10 @@ class Study:
 
         A zero SD is replaced by the whole sample's, or by 1 for a constant column.
         """
-        focal = self.population.focal
-        rows = self.arms.rows if focal is None else [self.arms.rows[focal]]
-
-        def whole() -> Floats:
-            weights = self.standardised.sample_weight
-            return design.stacked().variances(weights[None, :] / weights.sum())
-
-        return standardising_sds(design.variances(arm_shares(rows, self.sample_weight)), whole)
+        own = self if design is self.design else replace(self, design=design)
+        return standardising_sds(
+            own.standardised.moments, design, len(self.arms), self.population.focal
+        )
 
     @cached_property
     def smd_scale(self) -> Floats:
@@ -181,10 +178,10 @@ class Study:
         return spread
 
 
-def standardising_sds(by_arm: Floats, whole: Callable[[], Floats]) -> Floats:
-    """`Study.sds_of`, from the variances in the arms that count, and in the whole sample."""
-    pooled: Floats = by_arm.mean(axis=0)
-    if not pooled.all():
-        spread = whole()[0]
-        pooled = np.where(pooled > 0, pooled, np.where(spread > 0, spread, 1.0))
-    return np.sqrt(pooled)
+def standardising_sds(moments: Moments, design: Design, arms: int, focal: int | None) -> Floats:
+    """`Study.sds_of`, from the moments of each arm and then of any outside target."""
+    counted = moments[slice(arms) if focal is None else [focal]]
+    pooled, whole = (
+        own.variances(design.continuous).mean(axis=0) for own in (counted, moments.pooled())
+    )
+    return np.sqrt(np.where(pooled > 0, pooled, np.where(whole > 0, whole, 1.0)))

@@ -14,6 +14,7 @@ LARGE_KS = 0.1
 LARGE_VARIANCE_RATIO = 2.0
 # The probability of a false warning from all columns and pairs together, in a randomised study.
 _FALSE_ALARM = 0.002
+_BINS = 1_000
 _MOST_ROWS = 10_000  # of an arm; shapes are compared on a subsample of larger ones
 
 
@@ -47,7 +48,9 @@ def shape_concerns(design: Design, arms: Arms, weights: Floats) -> list[str]:
         ratios, real = variances[a] / variances[b], np.abs(variances[a] - variances[b]) > z * errors
         for k, j in enumerate(columns):
             name = design.columns[j].name
-            ks = ks_distance(dense_ranks(np.append(values[a][k], values[b][k])), difference)
+            both = np.append(values[a][k], values[b][k])
+            sort = _most_ks(both, difference) > least_ks
+            ks = ks_distance(dense_ranks(both), difference) if sort else 0.0
             if ks > least_ks:
                 found[name] = max(found.get(name, (0, "")), (ks, f"KS {ks:.2f}"))
             elif real[k] and max(ratios[k], 1 / ratios[k]) > LARGE_VARIANCE_RATIO:
@@ -55,3 +58,9 @@ def shape_concerns(design: Design, arms: Arms, weights: Floats) -> list[str]:
     worst = sorted(found, key=lambda name: -found[name][0])
     named = joined((f"{name!r} ({found[name][1]})" for name in worst), 3)
     return [f"The arms' distributions still differ in {named}."] if found else []
+
+
+def _most_ks(values: Floats, difference: Floats) -> float:
+    """A bound from equal bins, which needs no sort. The values span at most 1."""
+    bins = ((values - values.min()) * _BINS).astype(np.intp)
+    return ks_distance(bins, difference) + float(np.bincount(bins, np.abs(difference)).max())

@@ -5,7 +5,8 @@ solves on a square root of the Hessian, whatever the number of rows.
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 lazy from sklearn.exceptions import ConvergenceWarning
@@ -13,7 +14,7 @@ lazy from sklearn.linear_model import enet_path
 
 from balancekit.contract.problem import Problem
 from balancekit.learners.interface import LinearModel, ModelPath, Prediction, Task, grid
-from balancekit.learners.logistic import Iterate, descend
+from balancekit.learners.likelihood import ROUNDING
 from balancekit.learners.propensity import log_probabilities, of_own_class
 from balancekit.numerics import Floats
 from balancekit.numerics.products import weighted_gram
@@ -23,6 +24,20 @@ _PENALTIES = (1e-5, 10.0)
 _LASSO_SHARE = 0.5
 _MOST_SWEEPS = 300
 _SETTLED = 1e-9  # a sweep that lowers the loss by less than this is the last
+
+
+class _Iterate(NamedTuple):
+    loss: float
+    coefficients: Floats
+    log_p: Floats
+    """Classes by rows."""
+
+
+def _descend(evaluate: Callable[[Floats], _Iterate], start: _Iterate, step: Floats) -> _Iterate:
+    """Take the step, halved until the loss does not rise."""
+    while not (reached := evaluate(start.coefficients + step)).loss <= start.loss + ROUNDING:
+        step = step / 2
+    return reached
 
 
 class ElasticNet:
@@ -82,11 +97,11 @@ class ElasticNet:
     def _solve(self, examples: Floats, task: Task, lam: float, start: Floats) -> Floats:
         share = task.weights / task.weights.sum()
 
-        def evaluate(coefficients: Floats) -> Iterate:
+        def evaluate(coefficients: Floats) -> _Iterate:
             log_p, slopes = log_probabilities(coefficients @ examples.T), coefficients[:, 1:]
             penalty = (self._alpha * np.abs(slopes) + (1 - self._alpha) / 2 * slopes**2).sum()
             loss = lam * penalty - share @ of_own_class(log_p, task.labels)
-            return Iterate(float(loss), coefficients, log_p)
+            return _Iterate(float(loss), coefficients, log_p)
 
         point = evaluate(start)
         # Many classes all have slopes, so that the penalty favours no reference class.
@@ -99,7 +114,7 @@ class ElasticNet:
                 hessian = weighted_gram(examples, share * np.maximum(p * (1 - p), 1e-10))
                 step = np.zeros_like(start)
                 step[k] = self._step(hessian, gradient, point.coefficients[k, 1:], lam)
-                point = descend(evaluate, point, step)
+                point = _descend(evaluate, point, step)
             task.tick()
             if before - point.loss < _SETTLED:
                 break

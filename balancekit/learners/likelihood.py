@@ -185,10 +185,8 @@ def _sums(
         scores += link.residuals(labels, weights, index, log_p) @ design
         if curved:
             curvature[:, span] = link.curvature(labels, weights, index, log_p)
-        if before is None:
-            continue
         # No probability fell suddenly unless it is now near zero. Falls count in the last step.
-        if not curved or log_p.min() < _ALL_BUT_ZERO:
+        if before is not None and (not curved or log_p.min() < _ALL_BUT_ZERO):
             earlier = link.log_p(design @ before)
             sudden += int(np.count_nonzero((earlier > np.log(0.1)) & (log_p < _ALL_BUT_ZERO)))
             if (fell := log_p < earlier - _FALL).any():

@@ -27,7 +27,13 @@ class Logit:
         return with_reference(index)
 
     def log_p(self, index: Floats) -> Floats:
-        return log_probabilities(self.logits(index))
+        if index.shape[1] > 1:
+            return log_probabilities(self.logits(index))
+        logs, odds = np.empty((2, len(index))), index[:, 0]
+        shared = np.log(1 + np.exp(-np.abs(odds)))
+        np.subtract(np.minimum(odds, 0.0), shared, out=logs[1])
+        np.subtract(logs[1], odds, out=logs[0])
+        return logs
 
     def residuals(self, labels: Ints, weights: Floats, index: Floats, log_p: Floats) -> Floats:
         """The derivative of the log likelihood in the transposed index."""
@@ -52,6 +58,9 @@ class Probit(Logit):
 
     def logits(self, index: Floats) -> Floats:
         return np.asarray(log_ndtr(np.vstack([-index.T, index.T])))
+
+    def log_p(self, index: Floats) -> Floats:
+        return log_probabilities(self.logits(index))
 
     def residuals(self, labels: Ints, weights: Floats, index: Floats, log_p: Floats) -> Floats:
         mills = np.exp(-np.square(index.T) / 2 - of_own_class(log_p, labels)) / np.sqrt(2 * np.pi)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from balancekit.data.basis import Basis, Regressors
 from balancekit.data.block import Block
 from balancekit.learners.interface import LinearModel, ModelPath, Prediction, Task
 from balancekit.learners.likelihood import (
-    ROUNDING,
     Examples,
     Maximum,
     impossible,
@@ -26,28 +24,6 @@ from balancekit.support.arrays import Bools, Floats, Ints
 from balancekit.support.blocks import OneBlock
 
 _PILOT_ROWS = 20_000
-
-
-class Iterate(NamedTuple):
-    """Coefficients, with their loss and their log probabilities, classes by rows."""
-
-    loss: float
-    coefficients: Floats
-    log_p: Floats
-
-
-def descend(
-    evaluate: Callable[[Floats], Iterate],
-    start: Iterate,
-    step: Floats,
-    allowed: Callable[[Iterate], bool] = lambda _: True,
-) -> Iterate:
-    """Take the step, halved until the loss does not rise and the result is `allowed`."""
-    while True:
-        reached = evaluate(start.coefficients + step)
-        if reached.loss <= start.loss + ROUNDING and allowed(reached):
-            return reached
-        step = step / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +98,7 @@ def fit_classes(problem: BlockProblem, link: LinkName, tick: Callable[[], object
 
 
 def _examples(basis: Basis, totals: Floats, block: Block) -> Examples:
-    labels = np.where(block.arm < 0, len(totals) - 1, block.arm)
+    labels = block.arm % len(totals) if block.arm[-1] < 0 else block.arm  # a target comes last
     return Examples(basis.on(block.values), labels, block.sample_weight / totals.sum())
 
 

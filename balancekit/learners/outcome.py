@@ -1,7 +1,6 @@
 """Cross-fitted predictions of the outcome under each arm."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ lazy from sklearn.base import is_classifier
 from balancekit.contract.problem import Problem
 from balancekit.learners.classifiers import seeded_clone
 from balancekit.learners.outcome_stack import Stack
+from balancekit.learners.threads import in_threads
 from balancekit.numerics.rows import rank_within
 from balancekit.support.arrays import Floats, Ints
 from balancekit.support.errors import BalanceError
@@ -116,8 +116,7 @@ class OutcomeModel:
                 some = rows[start : start + size]
                 found[:, some] = self._stack.predict(X[some], k)
 
-        with ThreadPoolExecutor(_FOLDS if X.size > _CELLS_AT_ONCE else 1) as pool:
-            list(pool.map(predict, range(fold.max() + 1)))
+        list(in_threads(predict, range(fold.max() + 1), worthwhile=X.size > _CELLS_AT_ONCE))
         return self._kind.bounded(found)
 
 

@@ -50,7 +50,7 @@ def with_reference(index: Floats) -> Floats:
 def of_own_class(values: Floats, labels: Ints) -> Floats:
     """From classes by rows, each row's value for the class that it is in."""
     if len(values) == 2:
-        return np.asarray(np.where(labels, values[1], values[0]))
+        return np.asarray(np.where(labels > 0, values[1], values[0]))
     return values[labels, np.arange(len(labels))]
 
 

@@ -1,12 +1,14 @@
 """Weighted products of a design with itself, and solving with them, whether dense or sparse."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 lazy from scipy import sparse
 
 from balancekit.data.basis import Combined
+from balancekit.numerics.threads import one_pool
 from balancekit.support.arrays import Floats, row_blocks
 from balancekit.support.coded import Coded, Matrix
 from balancekit.support.memory import require_square
@@ -16,6 +18,7 @@ __all__ = ["Square", "assembled", "plus_diagonal", "solve", "weighted_gram"]
 type Square = Any
 """A square matrix: an array, or for a design with many levels, a SciPy sparse array."""
 
+_FEWEST_FOR_THREADS = 100  # columns
 _FEWEST_SPARSE = 200  # with fewer unknowns, a dense solve is quicker
 
 
@@ -45,9 +48,11 @@ def weighted_gram(design: Matrix | Combined, weights: Floats) -> Square:
         return assembled(parts)[order][:, order]
     require_square(design.shape[1])
     gram, signed = np.zeros((design.shape[1],) * 2), bool((weights < 0).any())
-    for rows in row_blocks(design) if weights.any() else ():
-        block = design[rows] * (weights[rows, None] if signed else np.sqrt(weights[rows, None]))
-        gram += block.T @ (design[rows] if signed else block)
+    # Threads slow a narrow product down, and greatly so if other processes are busy.
+    with one_pool() if design.shape[1] < _FEWEST_FOR_THREADS else nullcontext():
+        for rows in row_blocks(design) if weights.any() else ():
+            block = design[rows] * (weights[rows, None] if signed else np.sqrt(weights[rows, None]))
+            gram += block.T @ (design[rows] if signed else block)
     return gram
 
 

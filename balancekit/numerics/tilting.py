@@ -3,10 +3,10 @@
 The coefficients minimise a convex dual, in which a tolerance on a total is an L1 penalty.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from operator import itemgetter
+from itertools import zip_longest
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -80,9 +80,11 @@ class TiltRows(NamedTuple):
 
     def compact(self) -> TiltRows:
         """Without the rows that take no part, unless copying the others would cost more."""
-        kept, (rows, width) = np.flatnonzero(self.base), self.design.shape
-        if len(kept) == rows or (4 * len(kept) > rows and rows * width > _MOST_COPIED):
+        taking_part, (rows, width) = self.base != 0, self.design.shape
+        count = np.count_nonzero(taking_part)
+        if count == rows or (4 * count > rows and rows * width > _MOST_COPIED):
             return self
+        kept = np.flatnonzero(taking_part)
         signs = None if self.signs is None else self.signs[kept]
         return TiltRows(self.design[kept], self.base[kept], signs)
 
@@ -191,21 +193,30 @@ class _Sums:
 def _evaluate(
     tilts: Sequence[Tilt], rows: Blocks[Sequence[TiltRows]], asked: Mapping[int, Floats]
 ) -> list[TiltDual]:
+
+    def curved(k: int) -> _Sums:
+        return rows.reduce(partial(_sums_of_each, tilts, {k: asked[k]}, True))[0]
+
     sums = rows.reduce(partial(_sums_of_each, tilts, asked, rows.remote))
-    return [
-        TiltDual(tilts[k], asked[k], own, rows.map(itemgetter(k)))
-        for k, own in zip(asked, sums, strict=True)
-    ]
+    pairs = zip(asked, sums, strict=True)
+    return [TiltDual(tilts[k], asked[k], own, partial(curved, k)) for k, own in pairs]
 
 
 def _sums_of_each(
     tilts: Sequence[Tilt], asked: Mapping[int, Floats], curved: bool, rows: Sequence[TiltRows]
 ) -> list[_Sums]:
-    return [_sums(tilts[k], coefficients, curved, rows[k]) for k, coefficients in asked.items()]
+    """Each takes a few rows in turn, so that tilts that share a design find them in the cache."""
+    runs = [_summing(tilts[k], coefficients, curved, rows[k]) for k, coefficients in asked.items()]
+    found: dict[int, _Sums] = {}
+    for steps in zip_longest(*runs):
+        found |= {k: sums for k, sums in enumerate(steps) if sums is not None}
+    return [found[k] for k in range(len(runs))]
 
 
-def _sums(tilt: Tilt, coefficients: Floats, curved: bool, rows: TiltRows) -> _Sums:
-    """With `curved`, the Hessian too."""
+def _summing(
+    tilt: Tilt, coefficients: Floats, curved: bool, rows: TiltRows
+) -> Iterator[_Sums | None]:
+    """It pauses after every few rows, and ends with the sums. With `curved`, the Hessian too."""
     value, highest, reach, totals = 0.0, 0.0, 0.0, np.zeros(len(coefficients))
     (low, high), curvature = tilt.bounds, np.empty(len(rows.base) * curved)
     for span in row_blocks(rows.design):
@@ -230,8 +241,9 @@ def _sums(tilt: Tilt, coefficients: Floats, curved: bool, rows: TiltRows) -> _Su
         if curved:
             free = (low < factors) & (factors < high)
             curvature[span] = (base if tilt.link == "linear" else weights) * free
+        yield None
     hessian = weighted_gram(*TiltRows(rows.design, curvature).compact()[:2]) if curved else None
-    return _Sums(value, totals, highest, reach, hessian)
+    yield _Sums(value, totals, highest, reach, hessian)
 
 
 class TiltDual:
@@ -245,9 +257,9 @@ class TiltDual:
     """
 
     def __init__(
-        self, tilt: Tilt, coefficients: Floats, sums: _Sums, rows: Blocks[TiltRows]
+        self, tilt: Tilt, coefficients: Floats, sums: _Sums, curved: Callable[[], _Sums]
     ) -> None:
-        self.coefficients, self._tilt, self._sums, self._rows = coefficients, tilt, sums, rows
+        self.coefficients, self._tilt, self._sums, self._curved = coefficients, tilt, sums, curved
         self._gain = float(tilt.goal @ coefficients)
         self._ridge = np.append(0.0, np.full(len(coefficients) - 1, tilt.ridge))
         self.value = sums.value - self._gain + float(self._ridge @ coefficients**2) / 2
@@ -269,9 +281,7 @@ class TiltDual:
 
     def hessian(self) -> Square:
         """Its derivative."""
-        sums = self._sums
-        if sums.hessian is None:
-            sums = self._rows.reduce(partial(_sums, self._tilt, self.coefficients, True))
+        sums = self._curved() if self._sums.hessian is None else self._sums
         return plus_diagonal(sums.hessian, self._ridge) if self._tilt.ridge else sums.hessian
 
     def proves_unbounded(self, penalty: float) -> bool:

@@ -20,7 +20,6 @@ from balancekit.data.columns import Column, varies
 from balancekit.data.moments import Moments
 from balancekit.data.standardised import NO_ARM
 from balancekit.data.study import Study, standardising_sds
-from balancekit.numerics.rows import target_of
 from balancekit.partitions.excerpts import Census, Excerpt, sample_size
 from balancekit.partitions.graphs import Partition, Partitions
 from balancekit.partitions.learning import Frame
@@ -119,28 +118,23 @@ class PartitionedStudy(BlockProblem):
 
     @cached_property
     def whole(self) -> Moments:
-        """Those of all rows, the margins' too."""
-        own = self.moments.pooled()
+        """The moments of each arm, and then of any margins' rows."""
         if (outside := self.published) is None:
-            return own
-        return own + Moments.of(outside.design.matrix, outside.block.sample_weight[None])
+            return self.moments
+        own = Moments.of(outside.design.matrix, outside.block.sample_weight[None])
+        return self.moments.beside(own)
 
     @cached_property
     def sds(self) -> Floats:
         """As `Study.sds`."""
-        continuous, focal = self._study.design.continuous, self.focal
-        by_arm = self.moments if focal is None else self.moments[[focal]]
-        return standardising_sds(
-            by_arm.variances(continuous), partial(self.whole.variances, continuous)
-        )
+        return standardising_sds(self.whole, self._study.design, len(self.units), self.focal)
 
     @cached_property
     def goal(self) -> Floats:
         """The target's mean of every column."""
-        if (outside := self.published) is not None:
-            return np.asarray(target_of(outside.block) @ outside.design.values)
+        members = self.whole[[-1]] if self.published else self.moments
         return np.asarray(
-            self.whole.means[0] if self.focal is None else self.moments.means[self.focal]
+            members.pooled().means[0] if self.focal is None else members.means[self.focal]
         )
 
     @cached_property
@@ -149,9 +143,8 @@ class PartitionedStudy(BlockProblem):
 
     @cached_property
     def scaling(self) -> Scaling:
-        whole, kept = self.whole, self.varying
-        scale = np.sqrt(whole.spread[0, kept] / whole.totals)
-        return Scaling(whole.means[0, kept], scale, level_columns(self._study.design.matrix)[kept])
+        is_level = level_columns(self._study.design.matrix)[self.varying]
+        return Scaling.of(self.whole, self.varying, is_level)
 
     @property
     def smd_scale(self) -> Floats:
