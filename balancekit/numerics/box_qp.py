@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from balancekit.numerics import tall
 from balancekit.numerics.dual_newton import Dual, minimise
-from balancekit.numerics.gram import Dense, Features, one_pool
+from balancekit.numerics.gram import WIDE, Dense, Features, one_pool
 from balancekit.numerics.program import BoxQP, Point
 from balancekit.numerics.reductions import Elimination, restricted
 from balancekit.numerics.smo import exchange_pairs
@@ -17,6 +18,7 @@ __all__ = ["BoxQP", "Optimum", "solve_box_qp"]
 _LARGE_DENSE = 700
 _LARGE_FEATURES = 4000
 _MOST_STEPS = 50
+_BAND_SHARE = 50  # a working set holds at least one unit in this many, unless it is wide
 
 
 class Optimum(NamedTuple):
@@ -64,11 +66,57 @@ def _is_large_dense(qp: BoxQP) -> bool:
 
 
 def _optimise(qp: BoxQP, guess: Floats, enough: float) -> Point:
-    return (_by_elimination if _is_large_dense(qp) else _by_proximal_steps)(qp, guess, enough)
+    if _is_large_dense(qp):
+        return _by_elimination(qp, guess, enough)
+    if tall.is_tall(qp):
+        lower, upper, _, ridge, size = qp.arrays
+        if (ridge * size).min() >= _least_pull(qp):
+            guess = tall.with_ridge(qp, guess, enough)
+        elif not ridge.any() and 0 < (room := upper - lower).min() <= room.max() < np.inf:
+            return _by_band(qp, guess, enough)
+    return _by_proximal_steps(qp, guess, enough)
+
+
+def _least_pull(qp: BoxQP) -> float:
+    """Below this, a ridge is too small to keep Newton's equations well conditioned."""
+    return 1e-12 * float(qp.gram.diagonal @ qp.arrays.size) + 1e-300
+
+
+def _by_band(qp: BoxQP, guess: Floats, enough: float) -> Point:
+    """For a tall program without a ridge, in which nearly all units end at one of their bounds.
+
+    The guess predicts the margin. Units far from it go to their bounds, and the rest are solved.
+    """
+    lower, upper, linear, _, _ = qp.arrays
+    (count, width), function = qp.gram.matrix.shape, qp.gram.dot(guess)
+    gradient, clipped = tall.centred(qp, function - linear), np.clip(guess, lower, upper)
+    free, x = _is_free(qp, clipped), np.where(gradient < 0, upper, lower)
+    band = _least_band(count, width)
+    if (unsettled := np.count_nonzero(free)) > max(band, 2 * width):
+        first = count // 2
+    elif np.count_nonzero(x != clipped) - unsettled <= band // 2:
+        return _by_proximal_steps(qp, guess, enough, function)
+    else:
+        band += unsettled
+        moving = np.flatnonzero(np.abs(gradient) <= tall.reach_of(gradient, band))
+        if len(moving) < count // 2:
+            point = _on_part(qp, x, moving, x, enough)
+            if _solved(point, enough):
+                return point
+            if point.feasible and np.count_nonzero(_slack(qp, point) < 0) <= band // 2:
+                return _by_proximal_steps(qp, point.x, enough)
+        first = 8 * band
+    # No x has a lower `function @ x`, so if that is positive, the features cannot sum to zero.
+    may_reach = width < WIDE and not linear.any() and function @ x <= 0
+    even = tall.on_target(qp) if may_reach else None
+    if even is not None and _solved(point := qp.assess(even), 10 * point.noise):
+        return point._replace(even=True)
+    rough = tall.by_ramps(qp, guess, gradient, first, max(band // 2, 3 * width // 2))
+    return _by_proximal_steps(qp, rough, enough)
 
 
 def _finished(qp: BoxQP, point: Point, enough: float) -> Optimum:
-    if not qp.arrays.ridge.all():
+    if not (point.even or qp.arrays.ridge.all()):
         on_margin = np.abs(point.gradient) <= 10 * max(point.noise, point.violation)
         tied = np.flatnonzero(on_margin & (qp.arrays.ridge == 0))
         # A rank test of a large margin costs as much as the solve, so approximate solves skip it.
@@ -91,9 +139,10 @@ def _cold_start(qp: BoxQP) -> Floats:
     return x
 
 
-def _guessed(qp: BoxQP, guess: Floats) -> tuple[Point, Dual]:
+def _guessed(qp: BoxQP, guess: Floats, function: Floats | None = None) -> tuple[Point, Dual]:
     """Take the gradient at the unclipped guess, which predicts it better than the clipped one."""
-    x, function = np.clip(guess, qp.arrays.lower, qp.arrays.upper), qp.gram.dot(guess)
+    x = np.clip(guess, qp.arrays.lower, qp.arrays.upper)
+    function = qp.gram.dot(guess) if function is None else function
     point = qp.assess(x, function)
     if len(free := point.gradient[_is_free(qp, x)]):
         shift = float(np.median(free))
@@ -110,11 +159,13 @@ def _solved(point: Point, enough: float) -> bool:
     return point.feasible and point.violation <= max(point.noise, enough)
 
 
-def _by_proximal_steps(qp: BoxQP, guess: Floats, enough: float) -> Point:
+def _by_proximal_steps(
+    qp: BoxQP, guess: Floats, enough: float, function: Floats | None = None
+) -> Point:
     """The proximal point method, with Newton steps and a decreasing proximal penalty."""
     gram, (lower, upper, linear, ridge, size) = qp.gram, qp.arrays
-    point, dual = _guessed(qp, guess)
-    least_pull = 1e-12 * float(gram.diagonal @ size) + 1e-300
+    point, dual = _guessed(qp, guess, function)
+    least_pull = _least_pull(qp)
     own_pull = float((ridge * size).min())
     strictly_convex = own_pull >= least_pull
     reach = np.abs(point.x / size).max() or 1.0
@@ -157,7 +208,13 @@ def _on_part(qp: BoxQP, x: Floats, moving: Ints, guess: Floats, enough: float) -
     """The best point with only `moving` changed; x itself if they cannot meet the sum."""
     part, x = restricted(qp, x, moving), x.copy()
     if part.arrays.lower.sum() < part.total < part.arrays.upper.sum():
-        optimise = _optimise if isinstance(qp.gram, Features) else _by_proximal_steps
+        # More free units than features cannot be eliminated.
+        few = np.count_nonzero(_is_free(qp, x)) < qp.gram.matrix.shape[1]
+        optimise = (
+            _optimise
+            if isinstance(qp.gram, Features) and (few or isinstance(part.gram, Features))
+            else _by_proximal_steps
+        )
         x[moving] = optimise(part, guess[moving], enough).x
     return qp.assess(x)
 
@@ -169,6 +226,10 @@ def _slack(qp: BoxQP, point: Point) -> Floats:
     return slack
 
 
+def _least_band(count: int, width: int) -> int:
+    return max(width, 500, count // max(_BAND_SHARE, width // 5))
+
+
 def _near_margin(qp: BoxQP, point: Point) -> Ints | None:
     """The working set of a large program: the units near the margin, or None if too many."""
     count, width = qp.gram.matrix.shape
@@ -176,7 +237,9 @@ def _near_margin(qp: BoxQP, point: Point) -> Ints | None:
         return None
     slack = _slack(qp, point)
     unsettled = np.count_nonzero(slack <= 0)
-    wanted = 3 * unsettled + max(width, 500, count // 50)
+    # Up to `width` units are free at an optimum, so only the others call for spare room.
+    settled = min(np.count_nonzero(slack == 0), width)
+    wanted = 3 * unsettled - 2 * settled + _least_band(count, width)
     if wanted > count * (0.6 if width > 250 else 0.33):
         return None
     return np.flatnonzero(slack <= np.partition(slack, wanted)[wanted])

@@ -18,7 +18,7 @@ __all__: list[str] = []
 
 
 @compiled
-def _respond(
+def respond(
     slack: Floats, ridge: Floats, lower: Floats, upper: Floats, x: Floats, side: Floats
 ) -> tuple[Ints, int]:
     """Set x and its active bounds. Returns the free units, and how many changed their status."""
@@ -37,7 +37,7 @@ def _respond(
 
 
 @compiled
-def _line_search(
+def line_search(
     slack: Floats,
     ridge: Floats,
     lower: Floats,
@@ -74,8 +74,10 @@ def _line_search(
         newton = length - first / second if second > 0 else np.inf
         if low < newton < high:
             length = newton
+        elif high == longest and first < 0:
+            length = min(4 * length, longest)
         else:
-            length = 4 * length if high == np.inf else (low + high) / 2
+            length = (low + high) / 2
     return length, False
 
 
@@ -102,7 +104,7 @@ def minimise(
     lower, upper = box
     x, side = np.empty(len(linear)), np.full(len(linear), np.nan)
     slack = linear - dual.function - dual.offset
-    free, _ = _respond(slack, ridge, lower, upper, x, side)
+    free, _ = respond(slack, ridge, lower, upper, x, side)
     extent = np.abs(x).mean()
 
     def advance(
@@ -110,7 +112,7 @@ def minimise(
     ) -> tuple[float, bool]:
         change, slope = moved + shift, shift * (total - dual.coefficients.sum())
         line = (change, slope, max(float(ddot(step, moved)), 0.0), accuracy, longest, extent)
-        length, rounding = _line_search(slack, ridge, lower, upper, dual.coefficients, *line)
+        length, rounding = line_search(slack, ridge, lower, upper, dual.coefficients, *line)
         dual.coefficients = step * length + dual.coefficients
         dual.function = moved * length + dual.function
         dual.offset += length * shift
@@ -124,7 +126,7 @@ def minimise(
             # With no free unit the dual is linear in the offset, so a line search corrects the sum.
             still = np.zeros(len(x))
             advance(still, still, np.sign(excess) * ridge.mean(), 1e-6, np.inf)
-            free, _ = _respond(slack, ridge, lower, upper, x, side)
+            free, _ = respond(slack, ridge, lower, upper, x, side)
             excess = x.sum() - total
         residual = x - dual.coefficients
         if len(free):
@@ -132,7 +134,7 @@ def minimise(
         else:
             step, moved, shift = residual, gram.dot(residual), 0.0
         length, rounding = advance(step, moved, shift, 0.1, 4.0)
-        free, changes = _respond(slack, ridge, lower, upper, x, side)
+        free, changes = respond(slack, ridge, lower, upper, x, side)
         if (not changes and abs(length - 1) < 1e-6) or (rounding and taken > 1):
             # The linear solve is more accurate than dividing the slack by a small ridge.
             x[free] = np.clip(dual.coefficients[free], lower[free], upper[free])

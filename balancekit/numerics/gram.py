@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.linalg.blas import dgemm, dgemv, dsymv, dsyrk
+from scipy.linalg.blas import dgemv, dsymv, dsyrk
 from scipy.linalg.lapack import dposv, dpstrf
 
 from balancekit.numerics.compiled import compiled
@@ -19,6 +19,8 @@ from balancekit.support.errors import BalanceError
 
 __all__ = ["Dense", "Features", "Gram", "one_pool", "quickest"]
 
+WIDE = 100
+"""From this many features, products are quicker on all of SciPy's threads than on one."""
 _RANK_CUTOFF = 1e-13
 
 
@@ -48,19 +50,43 @@ def submatrix(matrix: Floats, rows: Ints, columns: Ints, *, upper: bool = False)
 
 
 @compiled
-def _centred_rows(matrix: Floats, rows: Ints, mean: Floats, weights: Floats) -> Floats:
-    block = np.empty((len(rows), len(mean)))
+def mirrored(matrix: Floats) -> Floats:
+    """Copy the upper triangle onto the lower, in place and by tiles that stay in the cache."""
+    for top in range(0, len(matrix), 16):
+        for j in range(top, len(matrix)):
+            for i in range(top, min(top + 16, j)):
+                matrix[j, i] = matrix[i, j]
+    return matrix
+
+
+@compiled
+def _centre_rows(matrix: Floats, rows: Ints, mean: Floats, weights: Floats, block: Floats) -> None:
     for i in range(len(rows)):
         row, root = matrix[rows[i]], np.sqrt(weights[i])
         for j in range(len(mean)):
             block[i, j] = root * (row[j] - mean[j])
-    return block
 
 
-def _transposed_product(matrix: Floats, x: Floats) -> Floats:
-    """`x @ matrix`, skipping the rows where x is zero."""
-    rows = np.flatnonzero(x != 0)
-    return product(matrix.T, x) if 2 * len(rows) > len(x) else _combine_rows(matrix, rows, x[rows])
+@compiled
+def _combine_all(matrix: Floats, x: Floats) -> Floats:
+    total, part = np.zeros(matrix.shape[1]), np.empty(matrix.shape[1])
+    for start in range(0, len(x), 512):  # short sums have less rounding error
+        part[:] = 0.0
+        for i in range(start, min(start + 512, len(x))):
+            if x[i] != 0:
+                row, coefficient = matrix[i], x[i]
+                for j in range(len(part)):
+                    part[j] += coefficient * row[j]
+        for j in range(len(part)):
+            total[j] += part[j]
+    return total
+
+
+def transposed_product(matrix: Floats, x: Floats) -> Floats:
+    """`x @ matrix`, skipping the rows where x is zero. BLAS is slow for a narrow matrix."""
+    if matrix.shape[1] >= WIDE and 2 * np.count_nonzero(x) > len(x):
+        return product(matrix.T, x)
+    return _combine_all(matrix, x)
 
 
 def product(matrix: Floats, x: Floats) -> Floats:
@@ -116,7 +142,7 @@ class Dense:
         """
         if 3 * np.count_nonzero(x) > len(x):
             return np.asarray(dsymv(1.0, self.matrix.T, x))  # it reads half of the matrix
-        return _transposed_product(self.matrix, x)
+        return transposed_product(self.matrix, x)
 
     def norm(self, x: Floats) -> float:
         """√(xᵀKx): the MMD, if x is the difference of two weight vectors.
@@ -210,7 +236,7 @@ class Features:
         Args:
             x: One value for each row.
         """
-        return product(self.matrix, _transposed_product(self.matrix, x))
+        return product(self.matrix, transposed_product(self.matrix, x))
 
     def norm(self, x: Floats) -> float:
         """√(xᵀKx): the MMD, if x is the difference of two weight vectors.
@@ -218,7 +244,7 @@ class Features:
         Args:
             x: One value for each row.
         """
-        return float(np.linalg.norm(_transposed_product(self.matrix, x)))
+        return float(np.linalg.norm(transposed_product(self.matrix, x)))
 
     def take(self, rows: Ints) -> Features:
         """The kernel of some rows, as a copy.
@@ -235,8 +261,11 @@ class Features:
             rows: Their positions.
             target: The target's weights over all rows, summing to 1.
         """
-        block = self.matrix.take(rows, axis=0)
-        block -= target @ self.matrix
+        block, mean = (
+            np.empty((len(rows), self.matrix.shape[1])),
+            transposed_product(self.matrix, target),
+        )
+        _centre_rows(self.matrix, rows, mean, np.ones(len(rows)), block)
         return Features(block)
 
     def whitened(self, size: Floats) -> Floats | None:
@@ -245,8 +274,8 @@ class Features:
         Args:
             size: The rows' weights in the mean and the inner product.
         """
-        if len(size) < self.matrix.shape[1] / 2:
-            return Dense(self.matrix @ self.matrix.T).whitened(size)
+        if len(size) <= self.matrix.shape[1]:
+            return _dense(self.matrix).whitened(size)
         return self._whitened(size)
 
     def _whitened(self, size: Floats) -> Floats | None:
@@ -268,9 +297,10 @@ class Features:
         scatter, step = np.zeros((len(mean), len(mean))), 2048
         for start in range(0, len(rows), step):
             some = slice(start, start + step)
-            block = _centred_rows(self.matrix, rows[some], mean, weights[some])
+            block = np.empty((len(rows[some]), len(mean)))
+            _centre_rows(self.matrix, rows[some], mean, weights[some], block)
             # A narrow product is quicker on one thread, which `one_pool` gives NumPy.
-            scatter += block.T @ block if len(mean) < 100 else dsyrk(1.0, block.T, lower=1).T
+            scatter += block.T @ block if len(mean) < WIDE else dsyrk(1.0, block.T, lower=1).T
         return mean, scatter
 
     def newton(self, free: Ints, ridge: Floats, residual: Floats, excess: float) -> Step:
@@ -285,14 +315,14 @@ class Features:
         if len(free) < 0.7 * self.matrix.shape[1]:
             step, own = residual.copy(), self.matrix.take(free, axis=0)
             step[free] = 0.0
-            change = _transposed_product(self.matrix, step)
+            change = transposed_product(self.matrix, step)
             block, moved = dsyrk(1.0, own.T, trans=1, lower=1).T, product(own, change)
             step[free], offset = _free_step(block, ridge, residual[free], moved, excess)
             return step, product(self.matrix, change + product(own.T, step[free])), offset
         # Solved for the change in the features' sum, which is the smaller system.
         give = 1 / ridge
         mean, system = self._scatter(free, give)
-        change = _solve(system, 1.0, _transposed_product(self.matrix, residual) - excess * mean)
+        change = _solve(system, 1.0, transposed_product(self.matrix, residual) - excess * mean)
         moved = product(self.matrix, change)
         offset = float(excess / give.sum() - mean @ change)
         step = residual.copy()
@@ -319,4 +349,8 @@ def quickest(gram: Gram) -> Gram:
     rows, width = gram.matrix.shape
     if isinstance(gram, Dense) or width <= 250 or rows > min(8_000, 10 * width):
         return gram
-    return Dense(dgemm(1.0, gram.matrix.T, gram.matrix.T, trans_a=1).T)
+    return _dense(gram.matrix)
+
+
+def _dense(features: Floats) -> Dense:
+    return Dense(mirrored(dsyrk(1.0, features.T, trans=1, lower=1).T))

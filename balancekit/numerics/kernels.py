@@ -13,6 +13,7 @@ from balancekit.numerics import pairwise
 from balancekit.numerics.additive import additive_features, additive_ridge
 from balancekit.numerics.gram import Dense, Features, Gram
 from balancekit.numerics.low_rank import diagonal_of, nystrom
+from balancekit.numerics.polynomial import Polynomial, Quadratic
 from balancekit.support.arrays import Floats
 from balancekit.support.errors import BalanceError
 from balancekit.support.linalg import row_space
@@ -103,13 +104,14 @@ def build_kernel(
         sample = X if len(X) <= _SAMPLE_ROWS else X[problem.order[:_SAMPLE_ROWS]]
         supplied.check(supplied(sample, sample))
         return _from_function(problem, supplied, rank)
-    polynomial = pairwise.Polynomial.of(problem, degree or 2)
+    polynomial = Polynomial.of(problem, degree or 2)
     count = len(polynomial.factors)
     if count <= min(rank or _default_rank(len(X)), len(X) // 2):
         _require_features(len(X), count)
         built = Kernel(Features(polynomial.features(X)))
     else:
-        built = _from_function(problem, polynomial, rank)
+        near = None if _is_dense(len(X), rank) else Quadratic.near(polynomial)
+        built = _from_function(problem, near or polynomial, rank)
     return replace(built, info={"degree": degree or 2, "features": count, **built.info})
 
 

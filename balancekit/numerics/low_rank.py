@@ -1,17 +1,21 @@
 """Nyström's approximation: features whose inner products approximate a large kernel matrix."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import eigh, orth
 
 from balancekit.contract.problem import Problem
-from balancekit.numerics.pairwise import Pairwise, squared_norms
+from balancekit.numerics.pairwise import Pairwise, Supplied, squared_norms
+from balancekit.numerics.polynomial import Polynomial, Quadratic
+from balancekit.numerics.threads import on_numpys_threads
 from balancekit.support.arrays import Floats, Ints
 
 __all__ = ["diagonal_of", "nystrom"]
 
 _BLOCK = 1024
+_LEAST_SINGLE_WORK = 1e10  # multiplications
+_MOST_ROUNDING = 5e-5  # of the length of a row's features
 
 
 def nystrom(
@@ -42,23 +46,51 @@ def nystrom(
     copies = np.bincount(problem.duplicates)[problem.duplicates]
     share = copies / np.bincount(problem.arm + 1)[problem.arm + 1]
 
-    def draw(rows: Ints, rates: Floats, count: int) -> Ints:
-        return rows[np.argsort(exponentials[rows] / rates[rows])[:count]]
-
-    with problem.progress("Approximating the kernel", 9 * len(X)) as bar:
-        landmarks = draw(distinct, share, max(rank // 2, 1))
-        missed = diagonal.copy()
-        basis = _basis(X[landmarks], function, rank)
-        for rows, block in _project(X, X[landmarks], basis, function, bar.update):
-            missed[rows] -= squared_norms(block)
-        unexplained = distinct[missed[distinct] > 1e-9 * diagonal.mean()]
-        landmarks = np.union1d(landmarks, draw(unexplained, share * missed, 2 * rank))
-        basis = _basis(anchors := X[landmarks], function, rank)
-        features = np.empty((len(X), basis.shape[1]))
-        for rows, block in _project(X, anchors, basis, function, lambda n: bar.update(8 * n)):
-            features[rows] = block
-    missed = np.maximum(diagonal - squared_norms(features), 1e-13 * diagonal.mean())
+    waits = exponentials / share
+    with problem.progress("Approximating the kernel", len(X)) as bar:
+        landmarks = distinct[np.argsort(waits[distinct])[: max(rank // 2, 1)]]
+        more = _unexplained(X, function, diagonal, X[landmarks], distinct, waits, 2 * rank)
+        basis = _basis(anchors := X[np.union1d(landmarks, more)], function, rank)
+        single = _single_suffices(basis, diagonal)
+        features = _project(
+            X, anchors, basis.astype(np.float32) if single else basis, function, bar.update
+        )
+    least = (1e-6 if single else 1e-13) * diagonal.mean()  # within rounding error
+    missed = np.maximum(diagonal - squared_norms(features), least)
     return features, missed
+
+
+def _unexplained(
+    X: Floats,
+    function: Pairwise,
+    diagonal: Floats,
+    anchors: Floats,
+    rows: Ints,
+    waits: Floats,
+    count: int,
+) -> Ints:
+    """The `count` of `rows` with the least wait for each unit of variance that `anchors` miss."""
+    basis, least = _basis(anchors, function, len(anchors)), 1e-9 * diagonal.mean()
+    rows = rows[diagonal[rows] > least]
+    # A row misses at most its whole variance, so most rows can be ruled out unseen.
+    rows = rows[np.argsort(waits[rows] / diagonal[rows])]
+    best, keys = rows[:0], np.empty(0)
+    for start in range(0, len(rows), _BLOCK):
+        some = rows[start : start + _BLOCK]
+        if len(best) == count and waits[some[0]] / diagonal[some[0]] > keys[-1]:
+            break
+        missed = diagonal[some] - squared_norms(function(X[some], anchors) @ basis)
+        some, missed = some[missed > least], missed[missed > least]
+        best, keys = np.append(best, some), np.append(keys, waits[some] / missed)
+        order = np.argsort(keys)[:count]
+        best, keys = best[order], keys[order]
+    return best
+
+
+def _single_suffices(basis: Floats, diagonal: Floats) -> bool:
+    """Whether single precision saves time, and its rounding is lost among what the basis misses."""
+    rounding = np.finfo(np.float32).eps * np.linalg.norm(basis) * np.sqrt(diagonal.mean())
+    return bool(len(diagonal) * basis.size >= _LEAST_SINGLE_WORK and rounding <= _MOST_ROUNDING)
 
 
 def _basis(anchors: Floats, function: Pairwise, rank: int) -> Floats:
@@ -77,12 +109,22 @@ def _basis(anchors: Floats, function: Pairwise, rank: int) -> Floats:
 
 def _project(
     X: Floats, anchors: Floats, basis: Floats, function: Pairwise, done: Callable[[int], object]
-) -> Iterator[tuple[slice, Floats]]:
-    """The rows' coordinates on the basis, by blocks."""
-    for start in range(0, len(X), _BLOCK):
-        rows = slice(start, start + _BLOCK)
-        yield rows, function(X[rows], anchors) @ basis
-        done(len(X[rows]))
+) -> Floats:
+    """The rows' coordinates on the basis, computed in its precision."""
+    features = np.empty((len(X), basis.shape[1]))
+    # The others need double precision, and may not be safe on threads.
+    if plain := not isinstance(function, Supplied | Polynomial | Quadratic):
+        X, anchors = X.astype(basis.dtype, copy=False), anchors.astype(basis.dtype, copy=False)
+
+    def project(start: int) -> int:
+        block = function(X[start : start + _BLOCK], anchors)
+        features[start : start + _BLOCK] = block.astype(basis.dtype, copy=False) @ basis
+        return len(block)
+
+    starts = range(0, len(X), _BLOCK)
+    for count in on_numpys_threads(project, starts) if plain else map(project, starts):
+        done(count)
+    return features
 
 
 def diagonal_of(X: Floats, function: Pairwise) -> Floats:

@@ -1,17 +1,12 @@
 """Kernel functions: from two matrices of rows to the matrix of their similarities."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations_with_replacement, pairwise
-from typing import Self
 
 import numpy as np
-from scipy.linalg.blas import dgemm
 
-from balancekit.contract.problem import Problem
 from balancekit.numerics.compiled import compiled
-from balancekit.support.arrays import Floats, Ints
+from balancekit.support.arrays import Floats
 from balancekit.support.errors import BalanceError
 
 __all__ = ["Pairwise", "distance", "rbf", "squared_distances"]
@@ -19,17 +14,15 @@ __all__ = ["Pairwise", "distance", "rbf", "squared_distances"]
 Pairwise = Callable[[Floats, Floats], Floats]
 """A kernel function: from two matrices of rows to their kernel matrix."""
 
-_MOST_MONOMIALS = 100_000
-
 
 @compiled
-def _complete_squares(products: Floats, left: Floats, right: Floats) -> None:
+def _complete_squares(products: Floats, left: Floats, right: Floats, rounding: float) -> None:
     for i in range(len(left)):
         for j in range(len(right)):
             norms = left[i] + right[j]
-            square = norms - 2 * products[i, j]
+            square = norms - products[i, j] - products[i, j]
             # Equal rows must get exactly zero, despite rounding error.
-            products[i, j] = square if square > 1e-13 * norms else 0.0
+            products[i, j] = square if square > rounding * norms else 0.0
 
 
 def squared_norms(rows: Floats) -> Floats:
@@ -51,15 +44,16 @@ def squared_distances(a: Floats, b: Floats) -> Floats:
         [[0.0, 25.0], [25.0, 0.0]]
     """
     squares = a @ b.T.copy()  # the copy avoids numpy's slow mirroring of a symmetric product
-    _complete_squares(squares, squared_norms(a), squared_norms(b))
+    rounding = squares.dtype.type(1e-13 if squares.dtype == np.float64 else 1e-6)
+    _complete_squares(squares, squared_norms(a), squared_norms(b), rounding)
     return squares
 
 
 def gaussian(squares: Floats, gamma: float) -> Floats:
     """Turn squared distances into the RBF kernel, in place."""
-    squares *= -gamma
+    squares *= -float(gamma)
     # Denormal numbers, and products that become so, slow every later step a hundredfold.
-    np.maximum(squares, -100.0, out=squares)
+    np.maximum(squares, -100.0 if squares.dtype == np.float64 else -40.0, out=squares)
     return np.exp(squares, out=squares)
 
 
@@ -134,85 +128,6 @@ def median_square(squares: Floats, weights: Floats) -> float:
     bins = _histogram(squares, weights, 0.0, reach)
     half = bins[:, 0].sum() / 2
     return (quantile(bins, half * (1 - 1e-10)) + quantile(bins, half * (1 + 1e-10))) / 2
-
-
-@dataclass(frozen=True, eq=False)
-class Polynomial:
-    """The linear kernel on the standardised monomials of the design in the data's own units."""
-
-    origin: Floats
-    """Where each column's own zero lies, on the standardised scale."""
-    factors: Ints
-    """For each monomial, the columns that it multiplies; -1 stands for the constant 1."""
-    center: Floats
-    scale: Floats
-
-    @classmethod
-    def of(cls, problem: Problem, degree: int) -> Self:
-        X, share = problem.X, problem.sample_weight / problem.sample_weight.sum()
-        factors = _monomials([column.kind != "continuous" for column in problem.columns], degree)
-        # Zeros of the data stay exact, so that the product of two levels is exactly constant.
-        origin = -problem.center / problem.scale
-        first = _products(X[:1] - origin, factors)[0]
-        mean, square, size = np.zeros((3, len(factors)))
-        step = max(1, 2**20 // len(factors))
-        for start in range(0, len(X), step):
-            block = _products(X[start : start + step] - origin, factors)
-            size = np.maximum(size, np.abs(block).max(axis=0))
-            block -= first
-            mean += share[start : start + step] @ block
-            square += share[start : start + step] @ np.square(block, out=block)
-        scale = np.sqrt(np.maximum(square - mean**2, 0.0))
-        varies = scale > 1e-14 * size
-        return cls(origin, factors[varies], (first + mean)[varies], scale[varies])
-
-    def features(self, rows: Floats, part: slice = slice(None)) -> Floats:
-        features = _products(rows - self.origin, self.factors[part])
-        features -= self.center[part]
-        features /= self.scale[part]
-        return features
-
-    def __call__(self, a: Floats, b: Floats) -> Floats:
-        matrix = np.zeros((len(a), len(b)))
-        for start in range(0, len(self.factors), 512):
-            part = slice(start, start + 512)
-            left = self.features(a, part)
-            right = left if b is a else self.features(b, part)
-            dgemm(1.0, right.T, left.T, 1.0, matrix.T, trans_a=True, overwrite_c=True)
-        return matrix
-
-
-def _monomials(binary: list[bool], degree: int) -> Ints:
-    two_valued, others = sum(binary), len(binary) - sum(binary)
-    most = min(degree, two_valued)
-    count = sum(
-        math.comb(two_valued, k) * math.comb(others + degree - k, others) for k in range(most + 1)
-    )
-    if count > _MOST_MONOMIALS:
-        raise BalanceError(
-            f"The polynomial kernel of degree={degree} on {len(binary)} columns has {count - 1:,} "
-            f'terms, and the limit is {_MOST_MONOMIALS:,}. Lower degree=, or use kernel="rbf".'
-        )
-
-    def terms() -> Iterator[tuple[int, ...]]:
-        for term in combinations_with_replacement(range(-1, len(binary)), degree):
-            if term[-1] >= 0 and not any(i == j >= 0 and binary[i] for i, j in pairwise(term)):
-                yield term
-
-    return np.array(list(terms()), dtype=np.intp)
-
-
-@compiled
-def _products(rows: Floats, factors: Ints) -> Floats:
-    products, row = np.empty((len(rows), len(factors))), np.ones(rows.shape[1] + 1)
-    for i in range(len(rows)):
-        row[:-1] = rows[i]
-        for k in range(len(factors)):
-            product = 1.0
-            for f in range(factors.shape[1]):
-                product *= row[factors[k, f]]
-            products[i, k] = product
-    return products
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,8 @@ class Point(NamedTuple):
     noise: float
     """The violation that rounding error alone can cause."""
     feasible: bool
+    even: bool = False
+    """Whether it is known to be the most even of the optima."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import cho_factor, solve_triangular
 from scipy.linalg.blas import dsyrk, dtrsm
 
-from balancekit.numerics.gram import Dense, product, quickest, submatrix
+from balancekit.numerics.gram import Dense, product, quickest, submatrix, transposed_product
 from balancekit.numerics.program import BoxQP
 from balancekit.support.arrays import Floats, Ints
 
@@ -18,9 +18,12 @@ def restricted(qp: BoxQP, x: Floats, moving: Ints) -> BoxQP:
     lower, upper, linear, ridge, size = (values[moving] for values in qp.arrays)
     held = x.copy()
     held[moving] = 0.0
-    linear -= qp.gram.dot(held)[moving]
-    gram = quickest(qp.gram.take(moving))
-    return BoxQP(gram, qp.total - held.sum(), lower, upper, linear, ridge, size)
+    gram = qp.gram.take(moving)
+    if isinstance(gram, Dense):
+        linear -= qp.gram.dot(held)[moving]
+    else:
+        linear -= product(gram.matrix, transposed_product(qp.gram.matrix, held))
+    return BoxQP(quickest(gram), qp.total - held.sum(), lower, upper, linear, ridge, size)
 
 
 @dataclass(frozen=True)

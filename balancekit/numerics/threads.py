@@ -1,5 +1,7 @@
 """Keeping NumPy's BLAS from competing with other threads."""
 
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 
@@ -18,6 +20,18 @@ def one_pool() -> AbstractContextManager[object]:
     """
     limited: AbstractContextManager[object] = _numpys().limit(limits=1)
     return limited
+
+
+def on_numpys_threads[Task, Result](
+    work: Callable[[Task], Result], tasks: Sequence[Task]
+) -> Iterator[Result]:
+    """`map`, with NumPy's threads each on a task of its own, so that they share more than BLAS."""
+    threads = min(max((pool["num_threads"] for pool in _numpys().info()), default=1), len(tasks))
+    if threads < 2:
+        yield from map(work, tasks)
+        return
+    with one_pool(), ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(work, tasks)
 
 
 @cache

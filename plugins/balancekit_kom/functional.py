@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor
+from scipy.linalg.blas import dtrmm
 from scipy.linalg.lapack import dpotri
 from scipy.optimize import brentq
 from scipy.sparse.linalg import eigsh
@@ -24,7 +25,7 @@ from balancekit.numerics import Floats
 from balancekit.numerics.box_qp import BoxQP, solve_box_qp
 from balancekit.numerics.gram import Dense, Features, Gram
 from balancekit.numerics.kernels import Kernel, build_kernel
-from balancekit.numerics.rows import target_of
+from balancekit.numerics.rows import target_of, weighted_gram
 from balancekit_kom.arms import Cells, by_arm, spread
 
 GRID = np.logspace(-8, 0, 161)
@@ -67,14 +68,16 @@ def balance_functions(problem: bk.Problem, gamma: float | None, rank: int | None
 def _split(gram: Gram, weights: Floats) -> tuple[Floats, Gram]:
     """The kernel's leading eigenfunction under the sampling weights, and M. Overwrites `gram`."""
     root, matrix = np.sqrt(weights), gram.matrix
-    matrix *= root[:, None]
     tied = 1 + 1e-8  # keeps M finite where the two largest eigenvalues are equal
     if isinstance(gram, Features):
-        values, vectors = np.linalg.eigh(matrix.T @ matrix)
-        matrix /= root[:, None]
+        values, vectors = np.linalg.eigh(weighted_gram(matrix, weights))
         leading = matrix @ vectors[:, -1] / np.sqrt(values[-1])
-        stretch = vectors[:, :-1] / np.sqrt(1 - values[:-1] / (tied * values[-1]))
-        return np.abs(leading), Features(matrix @ stretch)
+        stretch = vectors / np.sqrt(1 - values / (tied * values[-1]))
+        stretch[:, -1] = 0.0
+        # A triangle with the same product gives the same kernel in half the time, and in place.
+        triangle = np.linalg.qr(stretch.T, mode="r")
+        return np.abs(leading), Features(dtrmm(1.0, triangle, matrix.T, overwrite_b=1).T)
+    matrix *= root[:, None]
     matrix *= root
     [top], vector = eigsh(matrix, 1, which="LA", v0=root)
     matrix /= -tied * top
@@ -99,8 +102,7 @@ def _inverse(matrix: Floats) -> Floats:
 class _Point(NamedTuple):
     x: Floats
     lam: float
-    least_ridge: float
-    """Below this ridge, the optimum is no longer on the floor."""
+    offset: float
     violation: float
     optimal: bool = True
 
@@ -115,13 +117,19 @@ class _Path:
         self.missed, self.floor = cells.unseen(problem, kernel)
         # In the variables leading·x, z₁ = 0 fixes their sum. Far outliers would divide by zero.
         self.leading = np.maximum(leading, 1e-4 * leading.mean())
-        self.unit = self.leading[cells.rows] / (self.leading @ target_of(problem))
+        self.unit = self.leading[cells.rows] / (self.leading @ (target := target_of(problem)))
         self.gram = rest.take(cells.rows)
         matrix = self.gram.matrix
         matrix /= self.unit[:, None]
+        # As that sum is 1, the kernel can be centred on the target.
         if isinstance(rest, Dense):
+            pull = rest.dot(target)
+            shift = pull[cells.rows] / self.unit - target @ pull / 2
             matrix /= self.unit
-        self.pull = rest.dot(target_of(problem))[cells.rows] + self.missed * cells.target
+            matrix -= shift
+            matrix -= shift[:, None]
+        else:
+            matrix -= target @ rest.matrix
         self.points: dict[float, _Point] = {}
 
     def at(self, log_ridge: float) -> _Point:
@@ -130,20 +138,30 @@ class _Path:
         return self.points[log_ridge]
 
     def _solve(self, log_ridge: float) -> _Point:
-        cells, unit, target = self.cells, self.unit, target_of(self.problem)
+        cells, unit = self.cells, self.unit
         ridge = (np.exp(log_ridge) / cells.size + self.missed) / unit**2
-        size = cells.size * unit**2
-        qp = BoxQP(self.gram, 1.0, cells.target * unit, np.inf, self.pull / unit, ridge, size)
-        nearest = min(self.points, key=lambda other: abs(other - log_ridge), default=None)
-        start = None if nearest is None else self.points[nearest].x * unit
-        scaled, offset, violation = solve_box_qp(qp, start)
+        size, linear = cells.size * unit**2, self.missed * cells.target / unit
+        qp = BoxQP(self.gram, 1.0, cells.target * unit, np.inf, linear, ridge, size)
+        scaled, offset, violation = solve_box_qp(qp, self._start(log_ridge))
         x = scaled / unit
-        gap = np.bincount(cells.rows, x, len(target)) - target
-        f = self.rest.dot(gap)
-        lam = gap @ f + self.missed @ np.square(x - cells.target) + self.floor
-        f += offset * self.leading / (self.leading @ target)
-        least = _VARIANCE_PENALTY * self.problem.sample_weight @ np.square(f)
-        return _Point(x, float(lam), max(float(least), _RIDGES[0]), float(violation))
+        lam = self.gram.norm(scaled) ** 2 + self.missed @ np.square(x - cells.target) + self.floor
+        return _Point(x, float(lam), float(offset), float(violation))
+
+    def _start(self, log_ridge: float) -> Floats | None:
+        """The nearest optimum, or where another is close too, the line through both."""
+        if not (near := sorted(self.points, key=lambda other: abs(other - log_ridge))):
+            return None
+        x = self.points[near[0]].x
+        if len(near) > 1 and abs(along := (log_ridge - near[0]) / (near[1] - near[0])) <= 1:
+            x = x + along * (self.points[near[1]].x - x)
+        return x * self.unit
+
+    def _least_ridge(self, point: _Point) -> float:
+        """Below this ridge, the optimum is no longer on the floor."""
+        target = target_of(self.problem)
+        f = self.rest.dot(np.bincount(self.cells.rows, point.x, len(target)) - target)
+        f += (point.offset - target @ f) * self.leading / (self.leading @ target)
+        return max(float(_VARIANCE_PENALTY * self.problem.sample_weight @ np.square(f)), _RIDGES[0])
 
     def tuned(self) -> _Point:
         """The optimum at the first λ₁ of the grid whose eigenvalue is on the floor.
@@ -158,7 +176,7 @@ class _Path:
             index = min(int(np.searchsorted(GRID, point.lam)), len(GRID) - 1)
             # Stop at a valid point once λ₁ falls too slowly to reach the next value of the grid.
             settled = index == 0 or last - point.lam < point.lam - GRID[index - 1]
-            slack = low - np.log(point.least_ridge)
+            slack = low - np.log(self._least_ridge(point))
             if abs(slack) < 0.01 or (slack > 0 and settled):
                 break
             if slack < min(last_slack, 0) and low > np.log(_RIDGES[1]):

@@ -11,11 +11,13 @@ from balancekit.numerics import Floats, Ints
 from balancekit.numerics.box_qp import BoxQP, Optimum, solve_box_qp
 from balancekit.numerics.gram import Dense, Gram
 from balancekit_svm import tracer
+from balancekit_svm.watched import Watched
 
 # Past these, warm-started solves are quicker than passing through every breakpoint.
 _MOST_TRACED_UNITS = 15_000
 _MOST_WORK_PER_STEP = 600_000
 _SCREENED = 900
+_BLOCK = 16_384
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,8 @@ class Family:
 
     def capped(self, x: Floats) -> bool:
         """Once no weight is at its cap, a lower t only scales x."""
-        return bool((np.abs(x) >= self.size).any())
+        blocks = (slice(start, start + _BLOCK) for start in range(0, len(x), _BLOCK))
+        return any((np.abs(x[rows]) >= self.size[rows]).any() for rows in blocks)
 
 
 class Events(NamedTuple):
@@ -62,6 +65,8 @@ class Path:
         self.family, self.t, self.x = family, t, x
         self.start = (t, x.copy())
         self.events: list[Events] = []
+        self._watched: Watched | None = None
+        self._exact: tuple[float, Optimum] | None = None
 
     def trace(self, end: float, on_progress: Callable[[float], object]) -> None:
         """Pass through every breakpoint down to `end`, or as far as that is quick and unique."""
@@ -129,27 +134,56 @@ class Path:
             return self.interpolate(t)
         if not self.family.capped(self.x):
             return self.x * (t / self.t)
-        x = solve_box_qp(self.family.at(t), self.guess(t), enough).x
-        if self.on_target():
-            return x
+        if found := self._by_watched(t, enough):
+            x, energy = found
+        else:
+            x = (
+                solve_box_qp(self.family.at(t), self.guess(t), enough)
+                if enough
+                else self.optimum(t)
+            ).x
+            if self.on_target():
+                return x
+            energy = self.family.gram.norm(x) ** 2
         moved = np.flatnonzero(x != self.x)
-        knot = (np.array([t]), np.array([self.family.gram.norm(x) ** 2]), np.array([len(moved)]))
+        knot = (np.array([t]), np.array([energy]), np.array([len(moved)]))
         self.events.append(Events(*knot, moved, x[moved], x[moved] - self.x[moved]))
         self.t, self.x = t, x
         return x
 
+    def _by_watched(self, t: float, enough: float) -> tuple[Floats, float] | None:
+        """x and xᵀKx, if only units near the margin move. A subset's margin drifts slowly."""
+        family = self.family
+        if self._watched is None:
+            if family.mass or not (
+                self.events and Watched.suits(family.gram, len(self.events[-1].units))
+            ):
+                return None
+            self._watched = Watched(family.at(self.t), self.t, self.x)
+        rows = self._watched.rows
+        guess = self._extrapolated(t, rows)
+        if (found := self._watched.solve(lambda: family.at(t), t, guess, enough)) is None:
+            self._watched = None
+        return found
+
     def optimum(self, t: float) -> Optimum:
-        return solve_box_qp(self.family.at(t), self.guess(t))
+        """The last one is kept, as the point that is selected is often the table's last."""
+        if self._exact is None or self._exact[0] != t:
+            self._exact = t, solve_box_qp(self.family.at(t), self.guess(t))
+        return self._exact[1]
 
     def guess(self, t: float) -> Floats:
         if t >= self.t:
             return self.interpolate(t)
         if self.on_target() or not self.family.capped(self.x):
             return self.x * (t / self.t)
-        behind = min(2 * self.t - t, self.start[0])
+        return self._extrapolated(t, slice(None))
+
+    def _extrapolated(self, t: float, rows: Ints | slice) -> Floats:
+        behind, x = min(2 * self.t - t, self.start[0]), self.x[rows]
         if behind == self.t:
-            return self.x
-        return self.x + (self.x - self.interpolate(behind)) * ((self.t - t) / (behind - self.t))
+            return x
+        return x + (x - self.interpolate(behind)[rows]) * ((self.t - t) / (behind - self.t))
 
     def on_target(self) -> bool:
         """Whether the MMD from the target is zero. It then is for any smaller multiple of x."""

@@ -11,6 +11,7 @@ from balancekit.design import Caller, read_study
 from balancekit.numerics import kernels
 from balancekit.numerics.gram import Dense, Features
 from balancekit.numerics.kernels import build_kernel
+from balancekit.numerics.polynomial import Polynomial
 
 
 def frame(n=120, seed=0):
@@ -63,7 +64,7 @@ def test_polynomial_drops_products_of_one_category_s_levels():
 
 def test_polynomial_on_rhc_has_the_paper_s_columns(rhc):
     problem = problem_of(rhc, "swang1 ~ . - death")
-    assert len(kernels.pairwise.Polynomial.of(problem, 2).factors) == 2448
+    assert len(Polynomial.of(problem, 2).factors) == 2448
 
 
 @pytest.mark.parametrize("n", [4, 5, 6, 7, 120])
