@@ -1,5 +1,6 @@
 """Solving a `BoxQP` to its KKT conditions, from a cold or a warm start."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ __all__ = ["BoxQP", "Optimum", "solve_box_qp"]
 _LARGE_DENSE = 700
 _LARGE_FEATURES = 4000
 _MOST_STEPS = 50
+# Beside the undecided units, this many of those nearest to a change of status may move too.
+_SPARE, _UNDECIDED_PER_SPARE = 30, 4
 _BAND_SHARE = 50  # a working set holds at least one unit in this many, unless it is wide
 
 
@@ -248,25 +251,33 @@ def _near_margin(qp: BoxQP, point: Point) -> Ints | None:
 def _by_elimination(qp: BoxQP, guess: Floats, enough: float) -> Point:
     """For a large dense kernel: solve for the undecided units, then check the others."""
     lower, upper, _, _, size = qp.arrays
+    reduced: Elimination | None = None
     for _ in range(12):
         point, _dual = _guessed(qp, guess)
         if _solved(point, enough):
             return point
         x, slack, free = point.x, _slack(qp, point), _is_free(qp, point.x)
         undecided = (x != guess) | (slack < 0)
-        spare = 100 + np.count_nonzero(undecided) // 2
+        spare = _SPARE + np.count_nonzero(undecided) // _UNDECIDED_PER_SPARE
         for among, distance in ((free, np.minimum(x - lower, upper - x) / size), (~free, slack)):
             units = np.flatnonzero(among & ~undecided)
             undecided[units[np.argsort(distance[units])[:spare]]] = True
         core, moving = np.flatnonzero(free & ~undecided), np.flatnonzero(undecided)
         tolerance = max(enough, point.noise) / 2
+        new = None if reduced is None else reduced.missing(moving, core)
         if len(core):
-            reduced = Elimination.at(qp, x, point.gradient + qp.gram.dot(x - guess), core, moving)
-            inside = np.append(guess[moving], reduced.program.total - guess[moving].sum())
-            guess = reduced.expand(x, _by_proximal_steps(reduced.program, inside, tolerance).x)
+            if reduced is None or new is None:
+                reduced, new = Elimination(qp, core), moving
+            reduced.add(new)
+            solve = partial(_reduced_optimum, guess[reduced.units], tolerance)
+            guess = reduced.step(x, point.gradient + qp.gram.dot(x - guess), solve)
         else:
             guess = _on_part(qp, x, moving, guess, tolerance).x
     return _by_proximal_steps(qp, guess, enough)
+
+
+def _reduced_optimum(guess: Floats, enough: float, program: BoxQP) -> Floats:
+    return _by_proximal_steps(program, np.append(guess, program.total - guess.sum()), enough).x
 
 
 def _most_even(qp: BoxQP, point: Point, tied: Ints) -> Point:

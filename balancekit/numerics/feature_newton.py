@@ -170,7 +170,7 @@ class Descent:
         change = product(self.matrix, turn := direction[:-1])
         change += direction[-1]
         longest = _LONGEST if len(self.free) else np.inf
-        line = (change, -float(direction @ downhill), float(turn @ turn), 0.1, longest, -np.inf)
+        line = (change, -float(direction @ downhill), float(turn @ turn), 1e-3, longest, -np.inf)
         length, _ = line_search(self.slack, self.ridge, *self.box, self.x, *line)
         change *= length
         self.slack -= change

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
@@ -112,6 +113,7 @@ def _histogram(squares: Floats, weights: Floats, low: float, high: float) -> Flo
 def median_square(squares: Floats, weights: Floats) -> float:
     """The weighted median squared distance between distinct rows, without copying the matrix."""
     weights = np.array(weights)
+    histogram = cache(partial(_histogram, squares, weights))  # both quantiles mostly share bins
 
     def quantile(bins: Floats, below: float) -> float:
         mass = np.cumsum(bins[:, 0])
@@ -119,13 +121,13 @@ def median_square(squares: Floats, weights: Floats) -> float:
         own, low, high = bins[k]
         if high - low <= 1e-12 * high:
             return float(high)
-        return quantile(_histogram(squares, weights, low, high), below - (mass[k] - own))
+        return quantile(histogram(low, high), below - (mass[k] - own))
 
     # No distance exceeds twice the largest from any one row.
     reach = 4.01 * squares[0].max()
     if reach == 0:
         return 1.0
-    bins = _histogram(squares, weights, 0.0, reach)
+    bins = histogram(0.0, reach)
     half = bins[:, 0].sum() / 2
     return (quantile(bins, half * (1 - 1e-10)) + quantile(bins, half * (1 + 1e-10))) / 2
 

@@ -218,7 +218,7 @@ class TargetFrontier(KernelFrontier):
         weights, squared = self.problem.sample_weight * (self.problem.arm >= 0), 0.0
         for (units, path), alpha in zip(self.arms, alphas, strict=True):
             weights[units.rows] = units.spread(alpha)
-            squared += (path.family.gram.norm(alpha) / alpha.sum()) ** 2
+            squared += (path.norm(alpha) / alpha.sum()) ** 2
         facts = {"lam": share, "weight_sum": weights.sum(), "imbalance": np.sqrt(squared)}
         return weights, {name: float(value) for name, value in facts.items()}
 

@@ -66,6 +66,7 @@ class Path:
         self.start = (t, x.copy())
         self.events: list[Events] = []
         self._watched: Watched | None = None
+        self._norm: tuple[Floats | None, float] = None, 0.0
         self._exact: tuple[float, Optimum] | None = None
 
     def trace(self, end: float, on_progress: Callable[[float], object]) -> None:
@@ -148,7 +149,7 @@ class Path:
         moved = np.flatnonzero(x != self.x)
         knot = (np.array([t]), np.array([energy]), np.array([len(moved)]))
         self.events.append(Events(*knot, moved, x[moved], x[moved] - self.x[moved]))
-        self.t, self.x = t, x
+        self.t, self.x, self._norm = t, x, (x, energy**0.5)
         return x
 
     def _by_watched(self, t: float, enough: float) -> tuple[Floats, float] | None:
@@ -165,6 +166,10 @@ class Path:
         if (found := self._watched.solve(lambda: family.at(t), t, guess, enough)) is None:
             self._watched = None
         return found
+
+    def norm(self, x: Floats) -> float:
+        """√(xᵀKx), which is known already for the last knot of a solve."""
+        return self._norm[1] if x is self._norm[0] else self.family.gram.norm(x)
 
     def optimum(self, t: float) -> Optimum:
         """The last one is kept, as the point that is selected is often the table's last."""
