@@ -96,7 +96,8 @@ def _by_band(qp: BoxQP, guess: Floats, enough: float) -> Point:
     free, x = _is_free(qp, clipped), np.where(gradient < 0, upper, lower)
     band = _least_band(count, width)
     if (unsettled := np.count_nonzero(free)) > max(band, 2 * width):
-        first = count // 2
+        # Unless the guess is cold, they are tied on the margin, and no ramp would thin them out.
+        first = count // 2 if unsettled == count else 0
     elif np.count_nonzero(x != clipped) - unsettled <= band // 2:
         return _by_proximal_steps(qp, guess, enough, function)
     else:
@@ -114,6 +115,8 @@ def _by_band(qp: BoxQP, guess: Floats, enough: float) -> Point:
     even = tall.on_target(qp) if may_reach else None
     if even is not None and _solved(point := qp.assess(even), 10 * point.noise):
         return point._replace(even=True)
+    if not first:
+        return _by_proximal_steps(qp, guess, enough, function)
     rough = tall.by_ramps(qp, guess, gradient, first, max(band // 2, 3 * width // 2))
     return _by_proximal_steps(qp, rough, enough)
 

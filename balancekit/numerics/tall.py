@@ -15,6 +15,7 @@ __all__: list[str] = []
 _LEAST_VALUES, _LEAST_ROWS_PER_FEATURE = 1_000_000, 2
 _MOST_STEPS, _MOST_EVEN_STEPS, _MOST_RAMP_STEPS, _MOST_RAMPS = 60, 25, 8, 14
 _SAMPLE = 10_000  # rows from which a quantile is estimated
+_TIED = 0.85  # if a steeper ramp keeps this share of its rows, they are tied on the margin
 _SETTLED = 0.15  # a ramp is left once a step moves the classifier by this share of its half-width
 
 
@@ -103,7 +104,7 @@ def by_ramps(qp: BoxQP, guess: Floats, gradient: Floats, first: int, last: int) 
     lower, upper = qp.arrays[:2]
     room, middle = upper - lower, (upper + lower) / 2
     coefficients, slack = transposed_product(qp.gram.matrix, guess), -gradient
-    half = reach_of(gradient, first)
+    half, ramped = reach_of(gradient, first), len(room)
     for _ in range(_MOST_RAMPS if half > 0 else 0):
         ridge = 2 * half / room
         descent = _descent(qp, slack + ridge * middle, ridge, coefficients, rough=True)
@@ -111,7 +112,8 @@ def by_ramps(qp: BoxQP, guess: Floats, gradient: Floats, first: int, last: int) 
             if np.abs(_sample(descent.step())).mean() < _SETTLED * half:
                 break
         coefficients, slack = descent.coefficients, descent.slack - ridge * middle
-        if (ramped := len(descent.free)) <= last:
+        before, ramped = ramped, len(descent.free)
+        if ramped <= last or _TIED * before < ramped < len(room) / 2:
             break
         # While the ramp holds most rows, the classifier shrinks along with it.
         half *= 0.04 if 2 * ramped > len(room) else float(np.clip(0.5 * last / ramped, 0.2, 0.4))
