@@ -95,7 +95,7 @@ def _by_band(qp: BoxQP, guess: Floats, enough: float) -> Point:
     gradient, clipped = tall.centred(qp, function - linear), np.clip(guess, lower, upper)
     free, x = _is_free(qp, clipped), np.where(gradient < 0, upper, lower)
     band = _least_band(count, width)
-    if (unsettled := np.count_nonzero(free)) > max(band, 2 * width):
+    if (unsettled := int(np.count_nonzero(free))) > max(band, 2 * width):
         # Unless the guess is cold, they are tied on the margin, and no ramp would thin them out.
         first = count // 2 if unsettled == count else 0
     elif np.count_nonzero(x != clipped) - unsettled <= band // 2:

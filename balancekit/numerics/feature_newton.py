@@ -169,9 +169,10 @@ class Descent:
             direction[-1] = np.sign(downhill[-1]) * np.abs(self.slack).mean()
         change = product(self.matrix, turn := direction[:-1])
         change += direction[-1]
+        lower, upper = self.box
         longest = _LONGEST if len(self.free) else np.inf
         line = (change, -float(direction @ downhill), float(turn @ turn), 1e-3, longest, -np.inf)
-        length, _ = line_search(self.slack, self.ridge, *self.box, self.x, *line)
+        length, _ = line_search(self.slack, self.ridge, lower, upper, self.x, *line)
         change *= length
         self.slack -= change
         self.coefficients = self.coefficients + length * turn

@@ -85,7 +85,9 @@ class Elimination:
         qp, core, units, count = self._qp, self._core, self.units, len(self.units)
         lower, upper, _, ridge, size = qp.arrays
         inside, rest = np.isin(units, core), ~np.isin(core, units)
-        ones, pushed = (self._divided(side, 0) for side in (rest * 1.0, gradient[core]))
+        ones, pushed = (
+            self._divided(side, 0) for side in (rest.astype(np.float64), gradient[core])
+        )
         by_sum = np.append(product(self._coupling.T, ones), ones @ ones)
         by_gradient = np.append(product(self._coupling.T, pushed), ones @ pushed)
         # Each of the core's own variables, and its sum, is a constraint on the closed form.

@@ -59,7 +59,7 @@ def with_ridge(qp: BoxQP, guess: Floats, enough: float) -> Floats:
 
 
 def on_target(qp: BoxQP) -> Floats | None:
-    """The most even x at which the features sum to zero, or None if none is found."""
+    """The most even x at which the features sum to zero, or None if there is none."""
     (lower, upper, _, _, size), matrix = qp.arrays, qp.gram.matrix
     # So small a ridge only breaks ties. The coefficients are as small, so no precision is lost.
     tie = 1e-24 * float(qp.gram.diagonal @ size) + 1e-200
@@ -74,8 +74,8 @@ def on_target(qp: BoxQP) -> Floats | None:
         # On the target, slack·x would be this multiple of the total, which may be out of reach.
         level = slack[0] + matrix[0] @ descent.coefficients
         if slack @ np.where(slack > 0, upper, lower) < level * qp.total:
-            break
-    return None
+            return None
+    return descent.x
 
 
 def centred(qp: BoxQP, gradient: Floats) -> Floats:
