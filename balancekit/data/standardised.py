@@ -15,6 +15,8 @@ from balancekit.support import coded
 from balancekit.support.arrays import Bools, Floats, Ints, read_only
 from balancekit.support.linalg import row_keys
 
+_FIRST_ROWS = 300
+
 NO_ARM = -1
 """The arm code under which methods see the rows of an outside target."""
 
@@ -135,7 +137,14 @@ class Standardised:
     def duplicates(self) -> Ints:
         """Codes 0, 1, 2, … that are equal for the rows of one arm that have the same design."""
         matrix = self._design.stacked_matrix()
-        rows = pd.DataFrame(coded.dense_part(matrix) + 0.0, copy=False)  # -0.0 becomes 0.0
+        columns = coded.dense_part(matrix).T
+        # A column without ties, as most measurements are, settles it.
+        untied = next(
+            (x for x in columns if len(np.unique(x[:_FIRST_ROWS])) == len(x[:_FIRST_ROWS])), None
+        )
+        if untied is not None and np.diff(np.sort(untied)).all():
+            return read_only(np.arange(len(untied)))
+        rows = pd.DataFrame(columns.T + 0.0, copy=False)  # -0.0 becomes 0.0
         if isinstance(matrix, coded.Coded):
             rows["levels"] = matrix.levels @ np.random.default_rng(0).random(matrix.levels.shape[1])
         rows["arm"] = self.arm if self._arms.dose is None else self._arms.dose + 0.0

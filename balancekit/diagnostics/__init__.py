@@ -6,7 +6,6 @@ from balancekit.diagnostics.moments import (
     arm_means,
     effective_sizes,
     kish_ess,
-    largest_smd,
     mean_gaps,
 )
 from balancekit.support.arrays import arm_shares
@@ -19,6 +18,5 @@ __all__ = [
     "curved_dependence",
     "effective_sizes",
     "kish_ess",
-    "largest_smd",
     "mean_gaps",
 ]

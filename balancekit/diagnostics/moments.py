@@ -71,21 +71,3 @@ def mean_gaps(values: Floats, arm_rows: Sequence[Ints], weights: Floats) -> Floa
     """
     gaps: Floats = np.ptp(arm_means(values, arm_rows, weights), axis=0)
     return gaps
-
-
-def largest_smd(values: Floats, scale: Floats, arm_rows: Sequence[Ints], weights: Floats) -> float:
-    """The largest of the `mean_gaps`, each divided by its column's `scale`.
-
-    Args:
-        values: Rows by columns.
-        scale: Each column's SD, such as `problem.smd_scale`.
-        arm_rows: The positions of each arm's rows.
-        weights: One for each row.
-
-    Examples:
-        >>> from balancekit.diagnostics import largest_smd
-        >>> weights = w.weights.to_numpy()
-        >>> round(largest_smd(problem.X, problem.smd_scale, problem.arm_rows, weights), 6)
-        0.0
-    """
-    return float((mean_gaps(values, arm_rows, weights) / scale).max())

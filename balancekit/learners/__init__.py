@@ -34,7 +34,7 @@ from balancekit.learners.propensity import (
 )
 from balancekit.learners.search import minimise
 from balancekit.learners.splits import cross_fit, folds, holdout
-from balancekit.learners.threads import in_threads
+from balancekit.numerics.threads import in_threads
 
 __all__ = [
     "LINKS",

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from balancekit.contract.problem import Problem
-from balancekit.learners.threads import in_threads
 from balancekit.numerics.compiled import compiled_when_called
 from balancekit.numerics.rows import canonical_columns
+from balancekit.numerics.threads import in_threads
 from balancekit.support.arrays import Floats, Ints, row_blocks
 
 Codes = NDArray[np.uint8]

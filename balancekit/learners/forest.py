@@ -11,8 +11,8 @@ from balancekit.contract.problem import Problem
 from balancekit.learners.bins import Bins, Codes
 from balancekit.learners.classifiers import logits_of
 from balancekit.learners.interface import Model, ModelPath, Prediction, Task, grid
-from balancekit.learners.threads import in_threads
 from balancekit.numerics.rows import fitted_positions
+from balancekit.numerics.threads import in_threads
 from balancekit.support.arrays import Floats
 from balancekit.support.errors import BalanceError
 lazy from balancekit.learners.tree_loops import Tree, apply_tree, grow_random_tree

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from balancekit.learners.bins import Codes
-from balancekit.learners.threads import in_threads
 from balancekit.learners.tree_loops import (
     COUNT,
     MOST_ODDS,
@@ -24,6 +23,7 @@ from balancekit.learners.tree_loops import (
     partition,
     tally_gradients,
 )
+from balancekit.numerics.threads import in_threads
 from balancekit.support.arrays import Floats, Ints
 
 Stage = list[Tree]

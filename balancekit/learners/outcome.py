@@ -9,8 +9,8 @@ lazy from sklearn.base import is_classifier
 from balancekit.contract.problem import Problem
 from balancekit.learners.classifiers import seeded_clone
 from balancekit.learners.outcome_stack import Stack
-from balancekit.learners.threads import in_threads
 from balancekit.numerics.rows import rank_within
+from balancekit.numerics.threads import in_threads
 from balancekit.support.arrays import Floats, Ints
 from balancekit.support.errors import BalanceError
 from balancekit.support.linalg import row_keys

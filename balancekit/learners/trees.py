@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from balancekit.learners.bins import Codes
-from balancekit.learners.threads import in_threads
 from balancekit.numerics.compiled import compiled_when_called
+from balancekit.numerics.threads import in_threads
 from balancekit.support.arrays import Floats, Ints
 
 _DEPTH = 4

@@ -7,11 +7,11 @@ from typing import Literal, Self
 import numpy as np
 
 from balancekit.contract.block_problem import BlockProblem
-from balancekit.contract.problem import Problem
 from balancekit.data.basis import Basis, Regressors, Scaling
 from balancekit.data.block import Block
+from balancekit.numerics.coded_gram import CodedFeatures
 from balancekit.support.arrays import Floats, Ints, row_blocks
-from balancekit.support.coded import Matrix, dense_part, with_dense
+from balancekit.support.coded import Coded, Matrix, dense_part, with_dense
 from balancekit.support.memory import require_memory
 from balancekit.support.sketch import Sketch
 
@@ -94,8 +94,23 @@ class FeatureMap:
         Args:
             values: A block's.
         """
-        if not len(self._source):
-            return self.basis.on(values)
+        return self.basis.on(self._with_steps(values) if len(self._source) else values)
+
+    def coded(self, values: Matrix) -> CodedFeatures:
+        """The features of a design with many levels, as a kernel for a `BoxQP` with a ridge.
+
+        Args:
+            values: A block's.
+        """
+        both, scaling = self._with_steps(values), self._scaling.extended(len(self._source))
+        assert isinstance(both, Coded)
+        at, dense = scaling.is_level, both.dense
+        dense -= scaling.center[~at]
+        dense /= scaling.scale[~at]
+        levels = both.levels.multiply(1 / scaling.scale[at]).tocsr()
+        return CodedFeatures(Coded(dense, levels, at), at * scaling.center / scaling.scale)
+
+    def _with_steps(self, values: Matrix) -> Matrix:
         dense, scaling = dense_part(values), self._scaling
         both = self._allocated(len(dense), dense.shape[1], "F")
         both[:, : dense.shape[1]] = dense
@@ -104,7 +119,7 @@ class FeatureMap:
         ):
             np.subtract(_column(scaling, values, j) > cut, above, out=step)
             step *= height
-        return self.basis.on(with_dense(values, both))
+        return with_dense(values, both)
 
     def beside(self, X: Floats) -> Floats:
         """The standardised columns and then the steps, as a row-major array.
@@ -123,12 +138,6 @@ class FeatureMap:
         width = columns + len(self._source)
         require_memory(2.2 * rows * width, what, 'Use kernel="linear", or fewer terms.')
         return np.empty((rows, width), order=order)
-
-
-def additive_features(problem: Problem) -> tuple[Floats, int]:
-    """The features of every row, and the most steps that a column has."""
-    features = FeatureMap.of(problem, steps=True)
-    return features.beside(problem.X), features.info["steps"]
 
 
 def additive_ridge(problem: BlockProblem) -> float:

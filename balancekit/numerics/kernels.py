@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.linalg.blas import dgemm
 
 from balancekit.contract.problem import Problem
 from balancekit.numerics import pairwise
-from balancekit.numerics.additive import additive_features, additive_ridge
+from balancekit.numerics.additive import FeatureMap, additive_ridge
 from balancekit.numerics.gram import Dense, Features, Gram
 from balancekit.numerics.low_rank import diagonal_of, nystrom
+from balancekit.numerics.polynomial import Polynomial, Quadratic
 from balancekit.support.arrays import Floats
 from balancekit.support.errors import BalanceError
 from balancekit.support.linalg import row_space
@@ -64,6 +65,7 @@ def build_kernel(
     gamma: float | None = None,
     degree: int | None = None,
     rank: int | None = None,
+    sparse: bool = False,
 ) -> Kernel:
     """The kernel on the standardised design.
 
@@ -74,6 +76,8 @@ def build_kernel(
         degree: For `"poly"`. By default 2.
         rank: The most features of a low-rank approximation. From the number of rows up, the kernel
             is exact. By default it is exact up to `DENSE_ROWS`.
+        sparse: Whether an additive kernel may keep many levels sparse. Its `gram` then serves only
+            a `BoxQP` with a ridge, and its `matrix` is no array.
 
     Examples:
         >>> from balancekit.numerics.kernels import build_kernel
@@ -91,9 +95,9 @@ def build_kernel(
             'Use kernel="linear" or method="entropy", or give the target\'s own rows.'
         )
     if kernel == "additive":
-        return _additive(problem)
+        return _additive(problem, sparse and bool(problem.scaling.is_level.any()))
     if kernel == "additive+rbf":
-        return _sum(_additive(problem), _rbf(problem, gamma, rank))
+        return _sum(_additive(problem, False), _rbf(problem, gamma, rank))
     if kernel == "rbf":
         return _rbf(problem, gamma, rank)
     if kernel == "distance":
@@ -103,21 +107,24 @@ def build_kernel(
         sample = X if len(X) <= _SAMPLE_ROWS else X[problem.order[:_SAMPLE_ROWS]]
         supplied.check(supplied(sample, sample))
         return _from_function(problem, supplied, rank)
-    polynomial = pairwise.Polynomial.of(problem, degree or 2)
+    polynomial = Polynomial.of(problem, degree or 2)
     count = len(polynomial.factors)
     if count <= min(rank or _default_rank(len(X)), len(X) // 2):
         _require_features(len(X), count)
         built = Kernel(Features(polynomial.features(X)))
     else:
-        built = _from_function(problem, polynomial, rank)
+        near = None if _is_dense(len(X), rank) else Quadratic.near(polynomial)
+        built = _from_function(problem, near or polynomial, rank)
     return replace(built, info={"degree": degree or 2, "features": count, **built.info})
 
 
-def _additive(problem: Problem) -> Kernel:
-    features, steps = additive_features(problem)
-    info = {"features": features.shape[1], "steps": steps}
-    gram = Features(np.ascontiguousarray(row_space(features)))
-    return Kernel(gram, info, ridge=additive_ridge(problem))
+def _additive(problem: Problem, sparse: bool) -> Kernel:
+    features = FeatureMap.of(problem, steps=True)
+    if sparse:
+        gram = cast(Gram, features.coded(problem.block.values))
+    else:
+        gram = Features(np.ascontiguousarray(row_space(features.beside(problem.X))))
+    return Kernel(gram, dict(features.info), ridge=additive_ridge(problem))
 
 
 def _sum(additive: Kernel, rbf: Kernel) -> Kernel:

@@ -10,8 +10,7 @@ import pandas as pd
 from balancekit.contract.balancer import NewRows
 from balancekit.contract.problem import Problem
 from balancekit.data.block import Block
-from balancekit.diagnostics import largest_smd
-from balancekit.support.arrays import Floats, Ints, row_blocks
+from balancekit.support.arrays import Floats, Ints, arm_shares, row_blocks
 
 __all__ = [
     "Merged",
@@ -60,7 +59,8 @@ def max_smd(problem: Problem, weights: Floats) -> float:
     if len(groups) == 1:
         groups.append(np.flatnonzero(problem.arm < 0))
         weights = np.where(problem.arm < 0, target_of(problem), weights)
-    return largest_smd(problem.X, problem.smd_scale, groups, weights)
+    means = problem.scaling.sums(problem.block.values, arm_shares(groups, weights))
+    return float((np.ptp(means, axis=0) / problem.smd_scale).max())
 
 
 def dose_design(X: Floats, dose: Floats) -> Floats:

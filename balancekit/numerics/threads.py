@@ -1,5 +1,7 @@
-"""Keeping NumPy's BLAS from competing with other threads."""
+"""Threads of our own, and keeping NumPy's BLAS from competing with them or with SciPy's."""
 
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from functools import cache
 from threading import Lock
@@ -40,6 +42,31 @@ class _OnePool:
 
 
 _ONE_POOL = _OnePool()
+
+
+def in_threads[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], *, worthwhile: bool
+) -> Iterator[Result]:
+    """`map`, on as many threads as NumPy has, if the work is long enough to repay starting them.
+
+    Args:
+        work: A function that spends its time in NumPy or in compiled code.
+        items: Its arguments. The results come in their order.
+        worthwhile: Whether to use threads.
+
+    Examples:
+        >>> from balancekit.learners import in_threads
+        >>> list(in_threads(abs, [-1, -2], worthwhile=True))
+        [1, 2]
+    """
+    threads = (
+        max((pool["num_threads"] for pool in _numpys().info()), default=1) if worthwhile else 1
+    )
+    if threads < 2:
+        yield from map(work, items)
+        return
+    with one_pool(), ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(work, items)
 
 
 @cache

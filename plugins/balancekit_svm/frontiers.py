@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -30,13 +30,14 @@ class KernelFrontier:
 
     svm: SVM
     problem: bk.Problem
+    has_ridge: ClassVar[bool] = False
 
     @cached_property
     def kernel(self) -> Kernel:
         svm = self.svm
         options: dict[str, Any] = {"gamma": svm.gamma, "degree": svm.degree, "rank": svm.rank}
         assert svm.kernel is not None
-        return build_kernel(self.problem, svm.kernel, **options)
+        return build_kernel(self.problem, svm.kernel, **options, sparse=self.has_ridge)
 
     def _exhausted(self, path: Path, units: Merged) -> bool:
         """Whether the imbalance that is left lies mostly in a low-rank kernel's residual."""
@@ -218,7 +219,7 @@ class TargetFrontier(KernelFrontier):
         weights, squared = self.problem.sample_weight * (self.problem.arm >= 0), 0.0
         for (units, path), alpha in zip(self.arms, alphas, strict=True):
             weights[units.rows] = units.spread(alpha)
-            squared += (path.family.gram.norm(alpha) / alpha.sum()) ** 2
+            squared += (path.norm(alpha) / alpha.sum()) ** 2
         facts = {"lam": share, "weight_sum": weights.sum(), "imbalance": np.sqrt(squared)}
         return weights, {name: float(value) for name, value in facts.items()}
 

@@ -41,6 +41,8 @@ class _Program(NamedTuple):
 class RidgedFrontier(KernelFrontier):
     """`lam` means what it does for the other kernels."""
 
+    has_ridge = True
+
     @cached_property
     def programs(self) -> list[_Program]:
         """One for the subset, or one for each arm that moves."""

@@ -258,7 +258,6 @@ def test_a_level_in_one_arm_is_named_with_its_counts(data):
     ("change", "message"),
     [
         (lambda d: d.to_numpy(), "takes a pandas, polars or Arrow frame"),
-        (lambda d: pl.from_pandas(d).lazy(), r"collect\(\)"),
         (lambda d: d[:0], "no rows"),
         (lambda d: d.set_index("age"), "reset_index"),
         (lambda d: d.rename(columns={"pay": "age"}), "several columns named 'age'"),

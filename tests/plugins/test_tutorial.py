@@ -23,7 +23,7 @@ def test_the_tutorial_quotes_each_file_whole(name):
 @pytest.mark.parametrize("cls", [bk.Problem, bk.Solution, bk.Frontier, bk.Equations])
 def test_the_reference_has_every_member(cls):
     section = PAGE.partition(f"### `bk.{cls.__name__}`")[2].partition("\n### ")[0]
-    members = {*vars(cls), *(field.name for field in dataclasses.fields(cls))}
+    members = {*dir(cls), *(field.name for field in dataclasses.fields(cls))}
     listed = " ".join(re.findall(r"^\|(.*?)\|", section, re.MULTILINE))
     assert {name for name in members if name[0] != "_"} == set(re.findall(r"`(\w+)", listed))
 
