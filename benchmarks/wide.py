@@ -1,9 +1,9 @@
-"""Every method through every call, on many sizes and shapes, each in a process of its own.
+"""Every method, call and feature, on many sizes and shapes, each in a process of its own.
 
-    python benchmarks/wide.py --rows 500 10000 --shapes plain ties --jobs 'svm|glm' --peers
+    python benchmarks/wide.py [sizes] [shapes] [levels] [calls] [features] [--jobs PATTERN]
 
-Without arguments it runs everything, which takes many hours. Results gather in `output/wide.csv`;
-`--table` prints them as Markdown. It needs Linux, for fork and for peak memory.
+It prints the tables of `docs/benchmarks.md`, in under 20 minutes. It needs Linux, for fork and for
+peak memory, and `pip install empirical_calibration`.
 """
 
 import argparse
@@ -12,23 +12,30 @@ import multiprocessing
 import re
 import resource
 import tempfile
+import time
 import warnings
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 import balancekit as bk
-from common import OUTPUT, synthetic, timed
+from common import synthetic, timed
+from features import FEATURES, with_levels
 
 FORMULA = "treat ~ . - y"
-CALLS = ["balance", "select", "table", "effect", "print", "report"]
-KERNELS = [{"kernel": kernel} for kernel in ("linear", "poly", "rbf")]
-MODELS = [{"model": model} for model in ("glm", "gbm", "elastic_net", "forest")]
-VARIANTS = {"svm": KERNELS, "kom": KERNELS, "ipw": MODELS}
-MATCHING = ("nearest", "optimal", "full", "cem")
-POINTS = {"cardinality": {"tol": 0.1}, "sbw": {"tol": 0.05}, "kom": {"ridge": 3.0}}
+LIMIT = 90  # seconds for one cell
+SIZES = [500, 10_000, 100_000, 1_000_000]
+LINEAR = ["entropy", "cbps", "sbw", "ipw glm", "kom linear", "svm"]
+JOBS = [
+    *LINEAR,
+    *(f"svm linear {estimand}" for estimand in ("subset", "ATE", "ATT", "ATC")),
+    *("svm poly", "svm rbf", "kom additive", "kom rbf", "energy", "kcb"),
+    *("ipw gbm", "ipw elastic_net", "ipw forest"),
+    *("cardinality", "nearest", "optimal", "full", "cem", "subclass"),
+]
+# The methods that take the longest on a million rows stop at 100,000, in a table of their own.
+SLOW = ["svm poly", "svm rbf", "kom rbf", "energy", "kcb", "ipw elastic_net", "ipw forest", "cem"]
 
 
 def retreated(frame, slope, shift):
@@ -50,7 +57,6 @@ def ties(rows):
 
 
 SHAPES = {
-    "plain": synthetic,
     "columns": partial(synthetic, columns=300),
     "categories": categories,
     "rare": lambda rows: retreated(synthetic(rows), 0.4, -4.75),
@@ -59,33 +65,14 @@ SHAPES = {
 }
 
 
-def all_jobs():
-    jobs = {}
-    for method, estimands in bk.methods().estimands.items():
-        for options in VARIANTS.get(method, [{}]):
-            # Matching refuses a fixed population wherever it drops a unit.
-            for estimand in estimands[:1] if method in MATCHING else estimands:
-                name = " ".join([method, *options.values(), estimand])
-                jobs[name] = {"method": method, "estimand": estimand, **options}
-    return jobs
+def options_of(job):
+    method, *rest = job.split()
+    keys = ["model" if method == "ipw" else "kernel", "estimand"]
+    return {"method": method, **dict(zip(keys, rest, strict=False))}
 
 
-def ours(options, data, calls):
-    repeats = 3 if len(data) <= 1000 else 1
-    seconds, w = timed(lambda: bk.balance(FORMULA, data, **options), repeats)
-    yield {"balance": seconds, "MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000}
-    with tempfile.TemporaryDirectory() as folder:
-        point = {"max_smd": 0.2} if w.method == "svm" else POINTS.get(w.method)
-        later = {
-            "table": w.balance_table,
-            "effect": lambda: w.effect("y"),
-            "print": lambda: str(w),
-            "report": lambda: w.report(Path(folder) / "report.html", "y"),
-            "select": point and (lambda: w.select(**point)),
-        }
-        for name, call in later.items():
-            if call and name in calls:
-                yield {name: timed(call, 1 if name == "report" else repeats)[0]}
+def fitting(job, data):
+    return partial(bk.balance, FORMULA, data, **options_of(job))
 
 
 def peer_of(job):
@@ -93,9 +80,9 @@ def peer_of(job):
     from sklearn.linear_model import LogisticRegression
     from sklearn.svm import SVC
 
-    method, *_, estimand = job.split()
-    if method == "svm" and estimand == "subset":
-        return "SVC, one λ", SVC(kernel=job.split()[1], degree=2, coef0=1).fit
+    method = job.split()[0]
+    if job in ("svm linear subset", "svm poly", "svm rbf"):
+        return "`SVC`, one λ", SVC(kernel=job.split()[1], degree=2, coef0=1).fit
     if job.startswith("ipw glm"):
         return "scikit-learn, fit only", LogisticRegression(alpha=0, solver="newton-cholesky").fit
     if method in ("entropy", "sbw") or job.startswith("kom linear"):
@@ -103,119 +90,152 @@ def peer_of(job):
 
         def calibrate(x, treat):
             objective = ec.Objective.ENTROPY if method == "entropy" else ec.Objective.QUADRATIC
-            focal = {"ATT": 1, "ATC": 0}.get(estimand)
-            target = x if focal is None else x[treat == focal]
-            return [
-                ec.calibrate(x[treat == a], target, objective=objective) for a in {0, 1} - {focal}
-            ]
+            return [ec.calibrate(x[treat == arm], x, objective=objective) for arm in (0, 1)]
 
         return "empirical_calibration", calibrate
     return None, None
 
 
-def theirs(fit, data, _calls):
-    x = pd.get_dummies(data.drop(columns=["treat", "y"]), drop_first=True).to_numpy(float)
-    x, treat = (x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-12), data.treat.to_numpy()
-    yield {"peer seconds": timed(lambda: fit(x, treat), 3 if len(data) <= 1000 else 1)[0]}
+def peer_fitting(job, data):
+    x = data.drop(columns=["treat", "y"]).to_numpy(float)
+    return partial(peer_of(job)[1], (x - x.mean(axis=0)) / x.std(axis=0), data.treat.to_numpy())
 
 
-def isolated(steps, subject, data, arguments):
-    """What `steps` yields in a child process that is warmed up first, until one takes too long."""
+def isolated(prepare, warm_up, limit=LIMIT):
+    """The seconds and peak GB of the call that `prepare` returns, or why it has none.
+
+    After a small run of `warm_up`, it is the best of up to five that start within two seconds.
+    """
 
     def child(pipe):
         warnings.simplefilter("ignore")
-        if arguments.memory:
-            resource.setrlimit(resource.RLIMIT_AS, (int(arguments.memory * 1e9),) * 2)
-        list(steps(subject, synthetic(200, 4), arguments.calls))
+        warm_up()()
         try:
-            for result in steps(subject, data, arguments.calls):
-                pipe.send(result)
-        except bk.BalanceError as error:
-            pipe.send({"note": f"refused: {error}"})
-        pipe.send(None)
+            call, times = prepare(), []
+            pipe.send(None)
+            times.append(timed(call)[0])
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+            while len(times) < 5 and sum(times) < 2:
+                times.append(timed(call)[0])
+            pipe.send((min(times), peak))
+        except bk.BalanceError:
+            pipe.send("refused")
 
     near, far = multiprocessing.Pipe(duplex=False)
     process = multiprocessing.get_context("fork").Process(target=child, args=(far,))
     process.start()
     far.close()
-    found = {}
-    try:
-        while (ready := near.poll(arguments.limit)) and (result := near.recv()):
-            found |= result
-        found |= {} if ready else {"note": f"stopped at {arguments.limit:g} s"}
-    except EOFError:
-        found["note"] = "crashed"
+    found = near.recv() or (near.recv() if near.poll(limit) else f"over {limit}")
     process.kill()
     process.join()
     return found
 
 
-def markdown(results):
-    """By size with the peers, by shape, and by call."""
-    results = results.drop_duplicates(["job", "shape", "rows"], keep="last")
+def cell(found, *, memory=False):
+    if isinstance(found, str):
+        return found
+    seconds, peak = found
+    return (f"{seconds:.2g}" if seconds < 10 else f"{seconds:.0f}") + f" / {peak:.1f} GB" * memory
 
-    def short(seconds):
-        return f"{seconds:.2g}" if seconds < 10 else f"{seconds:.0f}"
 
-    def cell(row, full):
-        if np.isnan(row.balance):
-            return row.note.partition(":")[0]
-        peer = row["peer seconds"]
-        text = short(row.balance) + (
-            f" / {row.MB / 1000:.1f} GB" if full and row.rows > 500 else ""
-        )
-        return text + (f" ({short(peer)})" if full and np.isfinite(peer) else "")
+def fit(job, data, prepare=fitting, limit=LIMIT):
+    return isolated(partial(prepare, job, data), partial(prepare, job, synthetic(300, 4)), limit)
 
-    def show(table):
-        table = table.fillna("").reset_index()
-        lines = [map(str, table.columns), ["---"] * table.shape[1], *table.astype(str).to_numpy()]
-        print(*(f"| {' | '.join(line)} |" for line in lines), "", sep="\n")
 
-    plain, others = (
-        results[(results["shape"] == "plain") == is_plain] for is_plain in (True, False)
+def table(head, rows):
+    print(f"| {' | '.join(map(str, head))} |\n|---|{'--:|' * (len(head) - 1)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+    print()
+
+
+def sizes(jobs):
+    data = {rows: synthetic(rows) for rows in SIZES}
+
+    def row(job, counts):
+        yield job
+        for rows in counts:
+            text = cell(fit(job, data[rows]), memory=rows == counts[-1])
+            if peer_of(job)[0] and (rows <= 10_000 or not job.startswith("svm")):
+                text += f" ({cell(fit(job, data[rows], peer_fitting))})"
+            yield text
+
+    for counts, slow in ((SIZES, False), (SIZES[:-1], True)):
+        head = ["Job", *(f"{rows:,}" for rows in counts)]
+        table(head, (row(job, counts) for job in jobs if (job in SLOW) == slow))
+
+
+def shapes(jobs):
+    data = {name: make(10_000 if name == "columns" else 100_000) for name, make in SHAPES.items()}
+    wanted = [*LINEAR, "svm linear ATE", "ipw gbm", "cardinality", "nearest"]
+    table(
+        ["Job", *data],
+        (
+            [job, *(cell(fit(job, own, limit=20)) for own in data.values())]
+            for job in jobs
+            if job in wanted
+        ),
     )
-    by_size = plain.assign(cell=plain.apply(cell, axis=1, full=True))
-    peers = plain.groupby("job").peer.first()
-    show(by_size.pivot(index="job", columns="rows", values="cell").join(peers))
-    by_shape = others.assign(cell=others.apply(cell, axis=1, full=False))
-    show(by_shape.pivot(index=["job", "rows"], columns="shape", values="cell"))
-    show(
-        results.groupby("rows")[CALLS[1:]].agg(lambda s: f"{short(s.median())} ({short(s.max())})")
+    wide = [job for job in jobs if job in ("svm poly", "ipw forest")]
+    table(["Job", "columns"], ([job, cell(fit(job, data["columns"]))] for job in wide))
+
+
+def levels(jobs):
+    cases = [(200_000, 500), (1_000_000, 5_000)]
+    columns = []
+    for rows, count in cases:  # one at a time, so that the peak memory is its own
+        data = with_levels(rows, count)
+        columns.append([cell(fit(job, data), memory=True) for job in jobs if job in LINEAR])
+    head = ["Job", *(f"{count:,} levels, {rows:,} rows" for rows, count in cases)]
+    table(head, zip([job for job in jobs if job in LINEAR], *columns, strict=True))
+
+
+def later(name, job, data):
+    w = fitting(job, data)()
+    folder = tempfile.TemporaryDirectory()
+    return {
+        "table": w.balance_table,
+        "effect": lambda: w.effect("y"),
+        "print": lambda: str(w),
+        "report": lambda: w.report(Path(folder.name) / "report.html", "y"),
+    }[name]
+
+
+def calls(jobs):
+    names, data = ["table", "effect", "print", "report"], [synthetic(n) for n in (500, 1_000_000)]
+    table(
+        ["Job", "Rows", *names],
+        (
+            [job, f"{len(own):,}", *(cell(fit(job, own, partial(later, name))) for name in names)]
+            for job in jobs
+            for own in data
+            if job in ("svm", "entropy")
+        ),
+    )
+
+
+def features(_jobs):
+    counts = [2_000, 200_000]
+    table(
+        ["Feature", *(f"{rows:,}" for rows in counts)],
+        (
+            [name, *(cell(isolated(partial(of, rows), partial(of, 1_000))) for rows in counts)]
+            for name, of in FEATURES.items()
+        ),
     )
 
 
 def main():
+    sections = {own.__name__: own for own in (levels, sizes, shapes, calls, features)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[500, 10_000, 100_000, 1_000_000])
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--jobs", default="", help="a pattern, as for 'svm rbf ATE'")
-    parser.add_argument("--calls", nargs="+", choices=CALLS, default=CALLS)
-    parser.add_argument("--peers", action="store_true")
-    parser.add_argument("--limit", type=float, default=300, help="seconds for one call")
-    parser.add_argument("--memory", type=float, help="a cap on address space, in GB")
-    parser.add_argument("--table", action="store_true")
-    arguments, saved = parser.parse_args(), OUTPUT / "wide.csv"
-    if arguments.table:
-        return markdown(pd.read_csv(saved))
-    OUTPUT.mkdir(exist_ok=True)
+    parser.add_argument("sections", nargs="*", choices=sections)
+    parser.add_argument("--jobs", default="", help="a pattern, as for 'svm linear'")
+    arguments, start = parser.parse_args(), time.perf_counter()
     for module in ("formulaic", "numba", "scipy.stats", "sklearn.ensemble", "matplotlib.figure"):
         importlib.import_module(module)  # once, and not in each child
-    jobs = {name: job for name, job in all_jobs().items() if re.search(arguments.jobs, name)}
-    columns = ["job", "shape", "rows", *CALLS, "MB", "peer", "peer seconds", "note"]
-    for rows in arguments.rows:
-        for shape in arguments.shapes:
-            data = SHAPES[shape](rows)
-            for name, options in jobs.items():
-                row = {"job": name, "shape": shape, "rows": rows}
-                row |= isolated(ours, options, data, arguments)
-                peer, fit = peer_of(name) if arguments.peers else (None, None)
-                if peer:
-                    seconds = isolated(theirs, fit, data, arguments).get("peer seconds", np.inf)
-                    row |= {"peer": peer, "peer seconds": seconds}
-                line = pd.DataFrame([row], columns=columns)
-                line.to_csv(saved, mode="a", header=not saved.exists(), index=False)
-                shown = (f"{k} {v:.3g}" if isinstance(v, float) else str(v) for k, v in row.items())
-                print(*shown, sep=", ", flush=True)
+    for name in arguments.sections or sections:
+        sections[name]([job for job in JOBS if re.search(arguments.jobs, job)])
+    print(f"It took {(time.perf_counter() - start) / 60:.1f} minutes.")
 
 
 if __name__ == "__main__":

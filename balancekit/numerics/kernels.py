@@ -85,10 +85,9 @@ def build_kernel(
         (500, 500)
     """
     check_kernel(kernel, gamma, degree, rank)
-    X = problem.X
     # Published means have no shape to balance.
     if kernel == "linear" or (kernel == "additive" and problem.target_is_means):
-        return Kernel(Features(np.ascontiguousarray(row_space(X))))
+        return Kernel(Features(np.ascontiguousarray(row_space(problem.X))))
     if problem.target_is_means:
         raise BalanceError(
             "This kernel balances whole distributions, and the target is published means. "
@@ -102,6 +101,7 @@ def build_kernel(
         return _rbf(problem, gamma, rank)
     if kernel == "distance":
         return _from_function(problem, pairwise.distance, rank)
+    X = problem.X
     if callable(kernel):
         supplied = pairwise.Supplied(kernel)
         sample = X if len(X) <= _SAMPLE_ROWS else X[problem.order[:_SAMPLE_ROWS]]

@@ -249,6 +249,12 @@ def _summing(
 class TiltDual:
     """The dual at some coefficients: the `point` of a result, and an `Evaluation`.
 
+    Args:
+        tilt: Whose dual it is. `solve_tilts` constructs it.
+        coefficients: Where it is evaluated.
+        sums: Those over the rows there.
+        curved: Gives those with the Hessian.
+
     Examples:
         >>> from balancekit.numerics.tilting import Tilt
         >>> tilt = Tilt("linear", np.ones(1), np.zeros(1))

@@ -10,7 +10,7 @@ from balancekit.support.errors import BalanceError
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # cgroup v2, and v1
 
-_ALWAYS_FITS = 5 * 10**7  # bytes: below this, looking up the limit costs more than the job
+_ALWAYS_FITS = 10**7  # bytes: below this, looking up the limit costs more than the job
 
 
 def _container_limits() -> Iterator[int]:

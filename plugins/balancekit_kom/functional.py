@@ -25,7 +25,8 @@ from balancekit.numerics import Floats
 from balancekit.numerics.box_qp import BoxQP, solve_box_qp
 from balancekit.numerics.gram import Dense, Features, Gram
 from balancekit.numerics.kernels import Kernel, build_kernel
-from balancekit.numerics.rows import target_of, weighted_gram
+from balancekit.numerics.products import weighted_gram
+from balancekit.numerics.rows import target_of
 from balancekit_kom.arms import Cells, by_arm, spread
 
 GRID = np.logspace(-8, 0, 161)
