@@ -45,6 +45,8 @@ class _Sums(NamedTuple):
     """The probability, before the step, of those that fell in it."""
     falling: Ints
     """Classes by the rows' own classes: the number of those."""
+    rarity: float
+    """At least 1 over the least product of a row's weight and a probability."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +149,10 @@ def _newton_steps(
         gradient = (sums.scores - ridge * point.T).ravel()
         step = _newton_step(sums.information, gradient, ridge)
         gain, step = float(gradient @ step), step.reshape(-1, len(point)).T
+        # A probability that fell would add more than this to the decrement, so none can have.
+        if not ridge and gain < min(_CONVERGED, _FALL**2 / 10 / sums.rarity):
+            yield _Step(point, point + step, sums._replace(falling=0 * sums.falling), gain)
+            return
         while True:
             reached = evaluate(point + step, point, ridge > 0 or gain >= _CONVERGED)
             if reached.loss <= sums.loss + ROUNDING and (ridge > 0 or not reached.sudden):
@@ -170,7 +176,7 @@ def _sums(
     link: Logit, coefficients: Floats, before: Floats | None, curved: bool, examples: Examples
 ) -> _Sums:
     """With `curved`, the information too."""
-    others, loss, sudden, fallen = coefficients.shape[1], 0.0, 0, 0.0
+    others, loss, sudden, fallen, least = coefficients.shape[1], 0.0, 0, 0.0, 0.0
     scores, falling = np.zeros(coefficients.shape[::-1]), np.zeros((others + 1,) * 2, np.intp)
     pairs = list(combinations_with_replacement(range(others), 2))
     curvature = np.empty((len(pairs), len(examples.labels) * curved))
@@ -185,8 +191,9 @@ def _sums(
         scores += link.residuals(labels, weights, index, log_p) @ design
         if curved:
             curvature[:, span] = link.curvature(labels, weights, index, log_p)
+        least = min(least, lowest := float(log_p.min()))
         # No probability fell suddenly unless it is now near zero. Falls count in the last step.
-        if before is not None and (not curved or log_p.min() < _ALL_BUT_ZERO):
+        if before is not None and (not curved or lowest < _ALL_BUT_ZERO):
             earlier = link.log_p(design @ before)
             sudden += int(np.count_nonzero((earlier > np.log(0.1)) & (log_p < _ALL_BUT_ZERO)))
             if (fell := log_p < earlier - _FALL).any():
@@ -203,4 +210,5 @@ def _sums(
                 for a in range(others)
             ]
         )
-    return _Sums(loss, scores, information, sudden, fallen, falling)
+    rarity = 1 / max(float(np.exp(least) * examples.weights.min()), 1e-300)
+    return _Sums(loss, scores, information, sudden, fallen, falling, rarity)

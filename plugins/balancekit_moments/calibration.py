@@ -93,7 +93,7 @@ class _Equations:
     """Their number in all blocks, by which the residuals are of the order of 1."""
 
     def weights(self, index: Floats) -> Floats:
-        return np.asarray(self.kept + self._by_arm(index).sum(axis=0))
+        return np.asarray(sum(self._by_arm(index), self.kept))
 
     def residuals(self, index: Floats) -> Floats:
         return np.asarray((self._by_arm(index) - self.target).T * self.rows)
