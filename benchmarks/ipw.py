@@ -120,7 +120,7 @@ def run_large():
     learner = LogisticRegression(alpha=0, solver="newton-cholesky")
     peer, _ = timed(lambda: learner.fit(data.drop(columns=["treat", "y"]), data["treat"]), 2)
     print(f"scikit-learn's logistic fit alone: {peer:.2f} s")
-    for model, repeats, target in (("glm", 3, 1.5), ("gbm", 1, 60)):
+    for model, repeats, target in (("glm", 3, 1.5), ("gbm", 1, 12)):
         seconds, w = timed(lambda model=model: ipw("treat ~ . - y", data, model=model), repeats)
         print(f"{model}: {seconds:.2f} s (target about {target}), largest SMD {largest_smd(w):.4f}")
 
