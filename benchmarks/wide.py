@@ -24,7 +24,7 @@ from common import synthetic, timed
 from features import FEATURES, with_levels
 
 FORMULA = "treat ~ . - y"
-LIMIT = 90  # seconds for one cell
+LIMIT = 60  # seconds for one cell
 SIZES = [500, 10_000, 100_000, 1_000_000]
 LINEAR = ["entropy", "cbps", "sbw", "ipw glm", "kom linear", "svm"]
 JOBS = [
@@ -34,8 +34,6 @@ JOBS = [
     *("ipw gbm", "ipw elastic_net", "ipw forest"),
     *("cardinality", "nearest", "optimal", "full", "cem", "subclass"),
 ]
-# The methods that take the longest on a million rows stop at 100,000, in a table of their own.
-SLOW = ["svm poly", "svm rbf", "kom rbf", "energy", "kcb", "ipw elastic_net", "ipw forest", "cem"]
 
 
 def retreated(frame, slope, shift):
@@ -101,7 +99,7 @@ def peer_fitting(job, data):
     return partial(peer_of(job)[1], (x - x.mean(axis=0)) / x.std(axis=0), data.treat.to_numpy())
 
 
-def isolated(prepare, warm_up, limit=LIMIT):
+def isolated(prepare, warm_up):
     """The seconds and peak GB of the call that `prepare` returns, or why it has none.
 
     After a small run of `warm_up`, it is the best of up to five that start within two seconds.
@@ -125,7 +123,7 @@ def isolated(prepare, warm_up, limit=LIMIT):
     process = multiprocessing.get_context("fork").Process(target=child, args=(far,))
     process.start()
     far.close()
-    found = near.recv() or (near.recv() if near.poll(limit) else f"over {limit}")
+    found = near.recv() or (near.recv() if near.poll(LIMIT) else f"over {LIMIT}")
     process.kill()
     process.join()
     return found
@@ -138,8 +136,8 @@ def cell(found, *, memory=False):
     return (f"{seconds:.2g}" if seconds < 10 else f"{seconds:.0f}") + f" / {peak:.1f} GB" * memory
 
 
-def fit(job, data, prepare=fitting, limit=LIMIT):
-    return isolated(partial(prepare, job, data), partial(prepare, job, synthetic(300, 4)), limit)
+def fit(job, data, prepare=fitting):
+    return isolated(partial(prepare, job, data), partial(prepare, job, synthetic(300, 4)))
 
 
 def table(head, rows):
@@ -152,17 +150,17 @@ def table(head, rows):
 def sizes(jobs):
     data = {rows: synthetic(rows) for rows in SIZES}
 
-    def row(job, counts):
+    def row(job):
         yield job
-        for rows in counts:
-            text = cell(fit(job, data[rows]), memory=rows == counts[-1])
+        for rows, own in data.items():
+            if job == "cem":  # on 20 columns, no two units share a cell
+                own = own[["treat", "y", "x0", "x1", "x2", "x10", "x11", "x12"]]
+            text = cell(fit(job, own), memory=rows == SIZES[-1])
             if peer_of(job)[0] and (rows <= 10_000 or not job.startswith("svm")):
-                text += f" ({cell(fit(job, data[rows], peer_fitting))})"
+                text += f" ({cell(fit(job, own, peer_fitting))})"
             yield text
 
-    for counts, slow in ((SIZES, False), (SIZES[:-1], True)):
-        head = ["Job", *(f"{rows:,}" for rows in counts)]
-        table(head, (row(job, counts) for job in jobs if (job in SLOW) == slow))
+    table(["Job", *(f"{rows:,}" for rows in SIZES)], map(row, jobs))
 
 
 def shapes(jobs):
@@ -170,14 +168,10 @@ def shapes(jobs):
     wanted = [*LINEAR, "svm linear ATE", "ipw gbm", "cardinality", "nearest"]
     table(
         ["Job", *data],
-        (
-            [job, *(cell(fit(job, own, limit=20)) for own in data.values())]
-            for job in jobs
-            if job in wanted
-        ),
+        ([job, *(cell(fit(job, own)) for own in data.values())] for job in jobs if job in wanted),
     )
     wide = [job for job in jobs if job in ("svm poly", "ipw forest")]
-    table(["Job", "columns"], ([job, cell(fit(job, data["columns"]))] for job in wide))
+    table(["Job", "10,000 × 300"], ([job, cell(fit(job, data["columns"]))] for job in wide))
 
 
 def levels(jobs):

@@ -20,8 +20,6 @@ LEAST_VARIANCE = 1e-11
 """A direction with under this share of the largest variance is collinearity, up to rounding."""
 WELL_CONDITIONED = 1e-3
 """If a subsample has no direction below this share, its axes serve for all rows."""
-PILOT_ROWS_PER_COLUMN = 200
-"""The fewest in an arm, for a subsample to give a solver a useful start."""
 
 
 class BlockProblem(ABC):

@@ -7,7 +7,6 @@ import numpy as np
 
 from balancekit.contract.block_problem import (
     LEAST_VARIANCE,
-    PILOT_ROWS_PER_COLUMN,
     WELL_CONDITIONED,
     BlockProblem,
 )
@@ -17,14 +16,13 @@ from balancekit.data.columns import Column, Covariate
 from balancekit.data.study import Study
 from balancekit.design import read_category, read_covariate
 from balancekit.diagnostics.moments import effective_sizes
-from balancekit.support.arrays import Floats, Ints, arm_shares, read_only
+from balancekit.support.arrays import Floats, Ints, arm_shares, pilot_stride, read_only
 from balancekit.support.blocks import Blocks, OneBlock
 from balancekit.support.errors import BalanceError, UnmatchedError
 from balancekit.support.linalg import whitening
 from balancekit.support.messages import counted, listing
 from balancekit.support.progress import Show
 
-_PILOT_ROWS = 16_000  # of each arm
 _ROWS_TO_WHITEN = 20_000
 
 
@@ -111,9 +109,8 @@ class Problem(BlockProblem):
     @cached_property
     def pilot(self) -> Blocks[Block] | None:
         """Of many rows, a subsample that stands for them all, on which a solver finds its start."""
-        size = max(_PILOT_ROWS, PILOT_ROWS_PER_COLUMN * len(self.columns))
         groups = [*self.arm_rows, np.arange(len(self._study.rows), self.rows)]
-        rows = np.concatenate([own[:: max(len(own) // size, 1)] for own in groups])
+        rows = np.concatenate([own[:: pilot_stride(len(own), len(self.columns))] for own in groups])
         if 3 * len(rows) > self.rows:
             return None
         outside = self._study.population.outside

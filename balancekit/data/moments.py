@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from balancekit.support.arrays import Bools, Floats, row_blocks
+from balancekit.support.arrays import Bools, Floats, blocks_with_room
 from balancekit.support.coded import Coded, Matrix, dense_part
 
 # Squares are summed about a common pivot. If a set's own are under this share of that sum, as for a
@@ -78,8 +78,8 @@ def _of_dense(values: Floats, weights: Floats, totals: Floats) -> tuple[Floats, 
     sums, squares = np.zeros((2, len(weights), values.shape[1]))
     pivot, divisors = values[:_PIVOT_ROWS].sum(axis=0), np.where(totals > 0, totals, 1.0)[:, None]
     pivot /= max(len(values[:_PIVOT_ROWS]), 1)
-    for rows in row_blocks(values):
-        deviations = values[rows] - pivot
+    for rows, deviations in blocks_with_room(values):
+        np.subtract(values[rows], pivot, out=deviations)
         sums += weights[:, rows] @ deviations
         squares += weights[:, rows] @ np.square(deviations, out=deviations)
     means, spread = (pivot + sums / divisors) * (totals > 0)[:, None], squares - sums**2 / divisors

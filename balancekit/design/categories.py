@@ -154,5 +154,12 @@ def is_missing(variable: Variable) -> Bools:
     return np.isnan(variable if variable.ndim < 2 else variable @ np.ones(variable.shape[1]))
 
 
+def is_complete(variable: Variable) -> bool:
+    """Whether no value is missing, nor infinite or near it. It is quicker than `is_missing`."""
+    if isinstance(variable, Category):
+        return bool(variable.codes.min(initial=0) >= 0)
+    return bool(np.isfinite(np.vdot(variable.T, variable.T)))
+
+
 def _present(value: Any) -> bool:
     return bool(value.strip()) if isinstance(value, str) else bool(value == value)

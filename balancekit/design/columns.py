@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from balancekit.design.categories import Category, Variable, folded
-from balancekit.support.arrays import Floats
+from balancekit.support.arrays import Bools, Floats, row_blocks
 from balancekit.support.errors import BalanceError
 from balancekit.support.messages import listing
 
@@ -35,8 +35,12 @@ def _with_true_zeros(series: "pd.Series[Any]") -> "pd.Series[Any]":
     if series.dtype.kind != "f":
         return series
     values = series.to_numpy(np.float64, na_value=np.nan)
-    zeros = (values > _SAS_ZERO[0]) & (values < _SAS_ZERO[1])
-    return series.mask(zeros, 0.0) if zeros.any() else series
+    found = any(_is_sas_zero(values[rows]).any() for rows in row_blocks(values[:, None]))
+    return series.mask(_is_sas_zero(values), 0.0) if found else series
+
+
+def _is_sas_zero(values: Floats) -> Bools:
+    return (values > _SAS_ZERO[0]) & (values < _SAS_ZERO[1])
 
 
 def read_column(series: "pd.Series[Any]", name: str) -> Variable:

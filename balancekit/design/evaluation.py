@@ -10,7 +10,7 @@ import numpy as np
 
 from balancekit.data.study import Borrowed
 from balancekit.design import callers, operators
-from balancekit.design.categories import Category, Variable, is_missing
+from balancekit.design.categories import Category, Variable, is_complete, is_missing
 from balancekit.design.functions import (
     CATEGORY_MAKERS,
     FUNCTIONS,
@@ -266,14 +266,19 @@ def cannot_compute(expression: Expression, error: Exception) -> BalanceError:
 
 
 def _finite(term: str, value: Variable, may_be_missing: Bools | None) -> Variable:
-    if not isinstance(value, Category) and np.isinf(value).any():
+    complete = is_complete(value)
+    if not (complete or isinstance(value, Category)) and np.isinf(value).any():
         raise BalanceError(
             f"{term!r} is infinite in {np.isinf(value).sum():,} of the rows, as after log(0) or a "
             "division by zero. Correct those values, or change the term, as to log(x + 1)."
         )
     if not isinstance(value, Category):
         require_squarable(value, repr(term))
-    if may_be_missing is not None and (count := (is_missing(value) & ~may_be_missing).sum()):
+    if (
+        not complete
+        and may_be_missing is not None
+        and (count := (is_missing(value) & ~may_be_missing).sum())
+    ):
         raise BalanceError(
             f"{term!r} is undefined in {count:,} of the rows, as the log or root of a negative "
             "number is. Change the term, or make them missing with ifelse(..., NA, ...)."

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from balancekit.data.columns import MISSING_LEVEL
-from balancekit.design.categories import Category, Variable, is_missing
+from balancekit.design.categories import Category, Variable, is_complete, is_missing
 from balancekit.design.evaluation import Scope
 from balancekit.design.formula import Terms
 from balancekit.design.suspects import identifier_faults
 from balancekit.design.syntax import Expression
-from balancekit.support.arrays import Bools, Floats
+from balancekit.support.arrays import Bools, Floats, row_blocks
 from balancekit.support.errors import BalanceError
 from balancekit.support.messages import tally
 from balancekit.support.sketch import Sketch
@@ -61,7 +61,11 @@ class Factors:
     def follow(cls, terms: Terms, factors: Iterable[Expression], scope: Scope) -> Factors:
         """Compute the factors on another frame, with what was learned from the fitted rows."""
         values = {factor: scope.evaluate(factor) for factor in factors}
-        gaps = ((factor, is_missing(value)) for factor, value in values.items())
+        gaps = (
+            (factor, is_missing(value))
+            for factor, value in values.items()
+            if not is_complete(value)
+        )
         return cls(terms, scope, values, {factor: rows for factor, rows in gaps if rows.any()})
 
     def subject(self, factor: Expression) -> str:
@@ -118,7 +122,7 @@ def filling_median(seen: Sketch) -> Floats:
 
 def filled(values: Floats, median: Floats | None = None) -> Floats:
     """Missing values replaced by `median`, by default their own."""
-    if (finite := np.isfinite(values)).all():
+    if is_complete(values) or (finite := np.isfinite(values)).all():
         return values
     values = np.where(np.isnan(values), median_of(values) if median is None else median, values)
     if np.isinf(values).any():  # a column may be infinite where no term is, as under pmin(x, 10)
@@ -130,7 +134,10 @@ def filled(values: Floats, median: Floats | None = None) -> Floats:
 def two_valued(values: Floats) -> bool:
     if len(set(values[:16].tolist())) > 2:
         return False
-    differs = values != values[0]
-    return bool(
-        np.count_nonzero(differs) in (0, np.count_nonzero(values == values[differs.argmax()]))
-    )
+    first = other = values[0]
+    for rows in row_blocks(values[:, None]):
+        differs = (some := values[rows]) != first
+        other = some[differs.argmax()] if other == first else other
+        if (differs & (some != other)).any():
+            return False
+    return True

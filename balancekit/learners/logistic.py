@@ -20,10 +20,8 @@ from balancekit.learners.likelihood import (
 )
 from balancekit.learners.links import LINKS, LinkName
 from balancekit.learners.propensity import Classes
-from balancekit.support.arrays import Bools, Floats, Ints
+from balancekit.support.arrays import Bools, Floats, Ints, pilot_stride
 from balancekit.support.blocks import OneBlock
-
-_PILOT_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +68,7 @@ def fit_logistic(
         [[3.0]]
     """
     totals, pilot = np.bincount(labels, weights).astype(np.float64), None
-    if (stride := len(design) // max(_PILOT_ROWS, 100 * design.shape[1] * (len(totals) - 1))) >= 4:
+    if (stride := pilot_stride(len(design), design.shape[1] * (len(totals) - 1))) > 1:
         thinned = np.ascontiguousarray(design[::stride]), labels[::stride]
         pilot = OneBlock(Examples(*thinned, weights[::stride] / weights[::stride].sum()))
     examples = OneBlock(Examples(design, labels, weights / totals.sum()))

@@ -9,7 +9,7 @@ lazy from scipy import sparse
 
 from balancekit.data.basis import Combined
 from balancekit.numerics.threads import one_pool
-from balancekit.support.arrays import Floats, row_blocks
+from balancekit.support.arrays import Floats, blocks_with_room
 from balancekit.support.coded import Coded, Matrix
 from balancekit.support.memory import require_square
 
@@ -50,8 +50,9 @@ def weighted_gram(design: Matrix | Combined, weights: Floats) -> Square:
     gram, signed = np.zeros((design.shape[1],) * 2), bool((weights < 0).any())
     # Threads slow a narrow product down, and greatly so if other processes are busy.
     with one_pool() if design.shape[1] < _FEWEST_FOR_THREADS else nullcontext():
-        for rows in row_blocks(design) if weights.any() else ():
-            block = design[rows] * (weights[rows, None] if signed else np.sqrt(weights[rows, None]))
+        for rows, block in blocks_with_room(design) if weights.any() else ():
+            own = weights[rows, None] if signed else np.sqrt(weights[rows, None])
+            np.multiply(design[rows], own, out=block)
             gram += block.T @ (design[rows] if signed else block)
     return gram
 

@@ -14,7 +14,7 @@ import numpy as np
 from balancekit.data.basis import Regressors
 from balancekit.numerics.newton import Minimum, minimise_together
 from balancekit.numerics.products import Square, plus_diagonal, weighted_gram
-from balancekit.support.arrays import Floats, row_blocks
+from balancekit.support.arrays import Floats, pilot_stride, row_blocks
 from balancekit.support.blocks import Blocks, OneBlock, added
 
 __all__ = [
@@ -38,7 +38,7 @@ ACCEPTED = 1e-8
 UNBOUNDED = (0.0, np.inf)
 """The least and the greatest factor of a base weight, where any will do."""
 
-_PILOT_ROWS = 16_000
+_LAST_STEP = 1e-6  # after a smaller one, Newton's method has almost surely converged
 _MOST_COPIED = 1_000_000  # values
 
 
@@ -124,7 +124,7 @@ class Tilt:
             tick: Called after each step, for a progress bar.
         """
         pilot = None
-        if (stride := len(design) // max(_PILOT_ROWS, 200 * len(self.goal))) >= 3:
+        if (stride := pilot_stride(len(design), len(self.goal))) > 1:
             thinned = base[::stride]
             pilot = OneBlock([TiltRows(design[::stride].copy(), thinned / thinned.sum())])
         return solve_tilts([self], OneBlock([TiltRows(design, base)]), pilot, tick)[0]
@@ -157,11 +157,11 @@ def solve_tilts(
         True
     """
     cold = np.eye(1, len(tilts[0].goal))[0] * (tilts[0].link == "linear")
-    at, penalties = partial(_evaluate, tilts, rows), [tilt.tolerance for tilt in tilts]
+    at, penalties = _Passes(tilts, rows), [tilt.tolerance for tilt in tilts]
     begin, hessians = dict(enumerate(starts or [cold] * len(tilts))), [None] * len(tilts)
     if pilot is None:
         return minimise_together(at, at(begin), penalties, tick)
-    first = (on_pilot := partial(_evaluate, tilts, pilot))(begin)
+    first = (on_pilot := _Passes(tilts, pilot))(begin)
     rough = minimise_together(on_pilot, first, penalties, tick, precision=1e-3, most_steps=15)
     # A subsample can miss rare levels and outliers, and the other start is then better.
     warm = {k: own.point.coefficients for k, own in enumerate(rough) if own.violation <= 1e-2}
@@ -190,16 +190,24 @@ class _Sums:
         return replace(type(self)(**summed), highest=max(self.highest, other.highest))
 
 
-def _evaluate(
-    tilts: Sequence[Tilt], rows: Blocks[Sequence[TiltRows]], asked: Mapping[int, Floats]
-) -> list[TiltDual]:
+class _Passes:
+    """Evaluates some of the tilts, by position, in one pass over the rows."""
 
-    def curved(k: int) -> _Sums:
-        return rows.reduce(partial(_sums_of_each, tilts, {k: asked[k]}, True))[0]
+    def __init__(self, tilts: Sequence[Tilt], rows: Blocks[Sequence[TiltRows]]) -> None:
+        self._tilts, self._rows, self._last = tilts, rows, dict[int, Floats]()
 
-    sums = rows.reduce(partial(_sums_of_each, tilts, asked, rows.remote))
-    pairs = zip(asked, sums, strict=True)
-    return [TiltDual(tilts[k], asked[k], own, partial(curved, k)) for k, own in pairs]
+    def __call__(self, asked: Mapping[int, Floats]) -> list[TiltDual]:
+        # On a cluster, a Hessian costs less than the further pass that it might need.
+        steps = (np.abs(own - self._last.get(k, np.inf)).max() for k, own in asked.items())
+        curved, self._last = self._rows.remote and max(steps) > _LAST_STEP, dict(asked)
+        sums = self._rows.reduce(partial(_sums_of_each, self._tilts, asked, curved))
+        return [
+            TiltDual(self._tilts[k], asked[k], own, partial(self._curved, k, asked[k]))
+            for k, own in zip(asked, sums, strict=True)
+        ]
+
+    def _curved(self, k: int, coefficients: Floats) -> _Sums:
+        return self._rows.reduce(partial(_sums_of_each, self._tilts, {k: coefficients}, True))[0]
 
 
 def _sums_of_each(

@@ -31,6 +31,7 @@ from balancekit.partitions.outcomes import Sums, observe, survey
 from balancekit.support.errors import BalanceError, warn
 
 _ERRORS = ("auto", "stacked", "linearized", "robust")
+_SAME_ROWS = 1e-9  # the largest change in an arm's total weight that is rounding error
 _IF_LOST = "Dropping them now would undo the balance. Impute the outcome, or balance without them."
 
 
@@ -82,6 +83,10 @@ def _contrasts(
     expression = find_expression(text, study.frame.source)
     observed = observe(fit, expression, inference.cluster, caller)
     sums, rows = survey(observed, study.scaling, len(sample.arms), seed)
+    if not np.allclose(sums.moments.totals, 1.0, rtol=0, atol=_SAME_ROWS):
+        raise BalanceError(
+            "The Dask frame no longer gives the rows that were balanced. Balance again."
+        )
     if sums.missing:
         raise missing_outcome(expression.text, sums.missing, _IF_LOST)
     if message := rows.reduce(lambda own: own.warning(expression.text)):

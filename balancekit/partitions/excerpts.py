@@ -124,15 +124,11 @@ class Excerpter:
 
 
 def _witnesses(variable: Variable) -> Iterator[int]:
-    """A row of each level; or of a number, rows with its extremes and with a value between."""
+    """A row of each level; or of a number, rows with each extreme, a value between, and none."""
     if isinstance(variable, Category):
         yield from one_of_each(variable.used().codes + (variable.codes.min() < 0))
         return
     for column in variable.reshape(len(variable), -1).T:
-        low, high = int(column.argmin()), int(column.argmax())
-        if np.isnan(column[low]):
-            yield low
-            if np.isnan(column).all():
-                continue
-            low, high = int(np.nanargmin(column)), int(np.nanargmax(column))
-        yield from (low, high, int(((column[low] < column) & (column < column[high])).argmax()))
+        low, high = np.fmin.reduce(column), np.fmax.reduce(column)
+        kinds = np.isnan(column), column == low, column == high, (low < column) & (column < high)
+        yield from (int(rows.argmax()) for rows in kinds)

@@ -10,7 +10,6 @@ import numpy as np
 
 from balancekit.contract.block_problem import (
     LEAST_VARIANCE,
-    PILOT_ROWS_PER_COLUMN,
     WELL_CONDITIONED,
     BlockProblem,
 )
@@ -24,7 +23,7 @@ from balancekit.partitions.excerpts import Census, Excerpt, sample_size
 from balancekit.partitions.graphs import Partition, Partitions
 from balancekit.partitions.learning import Frame
 from balancekit.partitions.rows import Coder, Piece
-from balancekit.support.arrays import Bools, Floats, Ints
+from balancekit.support.arrays import PILOT_ROWS_PER_COLUMN, Bools, Floats, Ints
 from balancekit.support.blocks import Blocks
 from balancekit.support.coded import (
     dense_part,
@@ -104,16 +103,13 @@ class PartitionedStudy(BlockProblem):
     @cached_property
     def published(self) -> Piece | None:
         """The rows that stand for the margins."""
-        design, outside, target = (
-            self._study.design.outside,
-            self._study.population.outside,
-            self._study.target,
-        )
+        design, outside = self._study.design.outside, self._study.population.outside
         if design is None or outside is None:
             return None
         arm = np.full(len(outside.rows), NO_ARM)
-        values = stacked(self._study.design.matrix, design.matrix)
-        block = Block(some_columns(values, self.varying), arm, outside.sample_weight, target)
+        # Below no rows of the study, they take its form, dense or sparse.
+        values = some_columns(stacked(self._study.design.matrix, design.matrix), self.varying)
+        block = Block(values, arm, outside.sample_weight, self._study.target)
         return Piece(block, design, None, outside.rows - len(arm))
 
     @cached_property

@@ -1,6 +1,6 @@
 """Array types, and small helpers on rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +14,9 @@ Bools = NDArray[np.bool_]
 """A boolean array."""
 
 
+PILOT_ROWS_PER_COLUMN = 200
+"""The fewest in a subsample that gives a solver a useful start."""
+_PILOT_ROWS = 16_000
 _SPARSE_ROWS = 2**18  # slices of a sparse matrix are copies, so they are few
 
 
@@ -45,6 +48,19 @@ def row_blocks(design: Shaped) -> list[slice]:
     if getattr(design, "is_sparse", False):
         size = _SPARSE_ROWS
     return [slice(first, first + size) for first in range(0, design.shape[0], size)]
+
+
+def blocks_with_room(design: Floats) -> Iterator[tuple[slice, Floats]]:
+    """`row_blocks`, each with the same scratch array, since fresh memory is slow to touch."""
+    spans = row_blocks(design)
+    room = np.empty_like(design[spans[0]] if spans else design, np.float64)
+    return ((rows, room[: len(design[rows])]) for rows in spans)
+
+
+def pilot_stride(rows: int, unknowns: int) -> int:
+    """The step between the rows of a subsample on which a solver finds its start; or else 1."""
+    stride = rows // max(_PILOT_ROWS, PILOT_ROWS_PER_COLUMN * unknowns)
+    return stride if stride >= 3 else 1
 
 
 def arm_shares(arm_rows: Sequence[Ints], weights: Floats) -> Floats:

@@ -129,3 +129,17 @@ def ranks(x):
 def test_bad_data(formula, change, options, cause):
     with pytest.raises(bk.BalanceError, match=cause):
         bk.balance(formula, partitioned(DATA.assign(**change), "eighths"), "entropy", **options)
+
+
+def test_files_that_change_after_the_fit_and_weights_beside_them(tmp_path):
+    import dask.dataframe as dd
+
+    DATA[:700].to_parquet(tmp_path / "0.parquet", index=False)
+    DATA[700:].to_parquet(tmp_path / "1.parquet", index=False)
+    frame = dd.read_parquet(tmp_path)
+    w = bk.balance(FORMULA, frame, "entropy")
+    local = bk.balance(FORMULA, DATA, "entropy")
+    np.testing.assert_allclose(frame.assign(w=w.weights)["w"].compute(), local.weights, rtol=1e-8)
+    DATA[701:].to_parquet(tmp_path / "1.parquet", index=False)
+    with pytest.raises(bk.BalanceError, match="no longer gives the rows"):
+        w.effect("y")

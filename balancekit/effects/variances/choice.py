@@ -11,7 +11,7 @@ from balancekit.effects.inference import Inference
 from balancekit.effects.statistic import Measure
 from balancekit.effects.variances.bootstrap import Bootstrap
 from balancekit.effects.variances.calibration import Calibration, is_calibrated
-from balancekit.effects.variances.interface import Variance, coefficient_count
+from balancekit.effects.variances.interface import UNITS_PER_COLUMN, Variance, coefficient_count
 from balancekit.effects.variances.linearized import Linearized
 from balancekit.effects.variances.matched import Matched, why_not_matched
 from balancekit.effects.variances.neyman import Neyman
@@ -35,7 +35,6 @@ VARIANCES: tuple[type[Variance], ...] = (
 # Below these counts in an arm, the stacked interval covers about 90% of the time, or less.
 CLUSTERS_FOR_STACKED = 15
 UNITS_FOR_STACKED = 30
-UNITS_PER_COLUMN = 5
 
 
 class Estimator:

@@ -17,6 +17,8 @@ from balancekit.effects.sizes import Sizes
 from balancekit.effects.statistic import Measure, Statistic, Subgroups, sum_by
 from balancekit.support.arrays import Floats, Ints
 
+UNITS_PER_COLUMN = 5
+"""The fewest effective units for each coefficient, for a large-sample result to hold."""
 # Underestimating a variance by this share lowers coverage by under 1 percentage point.
 _NEGLIGIBLE_SHRINKAGE = 0.05
 

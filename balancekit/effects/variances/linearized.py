@@ -12,7 +12,7 @@ import numpy as np
 from balancekit.data.sample import WeightedSample
 from balancekit.data.study import Study
 from balancekit.effects.statistic import Measure, Statistic
-from balancekit.effects.variances.interface import InfluenceVariance, RowInfluence
+from balancekit.effects.variances.interface import UNITS_PER_COLUMN, InfluenceVariance, RowInfluence
 from balancekit.effects.variances.outcome_model import predict
 from balancekit.numerics.rows import dose_design
 from balancekit.support.arrays import Floats, Ints
@@ -20,7 +20,6 @@ from balancekit.support.linalg import whitening
 
 # The share of an arm's weight that may move before its outcome model is fitted again.
 _DRIFT = 0.1
-_UNITS_PER_COLUMN = 5
 
 
 class Predictions(NamedTuple):
@@ -81,7 +80,7 @@ def _of_a_dose(sample: WeightedSample, statistic: Statistic) -> RowInfluence:
     """The slopes' regression on what the weights hold: the means, and products with the dose."""
     shares, slopes, standardised = sample.shares, statistic.slopes, sample.study.standardised
     kept = standardised.X.shape[1] + 2
-    if 1 / (shares @ shares) < _UNITS_PER_COLUMN * 2 * (kept - 1):  # too few to fit: no credit
+    if 1 / (shares @ shares) < UNITS_PER_COLUMN * 2 * (kept - 1):  # too few to fit: no credit
         return RowInfluence.direct(sample, statistic, (shares[:, None] * slopes)[:, None])
     design = dose_design(standardised.X, standardised.dose[0])
     axes = whitening(design * np.sqrt(shares)[:, None], 1e-10)
