@@ -11,16 +11,14 @@ import importlib
 import multiprocessing
 import re
 import resource
-import tempfile
 import time
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 import balancekit as bk
-from common import synthetic, timed
+from common import OUTPUT, synthetic, timed
 from features import FEATURES, with_levels
 
 FORMULA = "treat ~ . - y"
@@ -186,12 +184,12 @@ def levels(jobs):
 
 def later(name, job, data):
     w = fitting(job, data)()
-    folder = tempfile.TemporaryDirectory()
+    OUTPUT.mkdir(exist_ok=True)
     return {
         "table": w.balance_table,
         "effect": lambda: w.effect("y"),
         "print": lambda: str(w),
-        "report": lambda: w.report(Path(folder.name) / "report.html", "y"),
+        "report": lambda: w.report(OUTPUT / "report.html", "y"),
     }[name]
 
 
