@@ -27,10 +27,17 @@ class _OnePool:
 
     def __init__(self) -> None:
         self._lock, self._users, self._limit = Lock(), 0, ExitStack()
+        self._before = 1
+
+    def threads(self) -> int:
+        """The number that NumPy has, apart from this limit."""
+        with self._lock:
+            return self._before if self._users else _numpys_threads()
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
+                self._before = _numpys_threads()
                 self._limit.enter_context(_numpys().limit(limits=1))
             self._users += 1
 
@@ -59,14 +66,16 @@ def in_threads[Item, Result](
         >>> list(in_threads(abs, [-1, -2], worthwhile=True))
         [1, 2]
     """
-    threads = (
-        max((pool["num_threads"] for pool in _numpys().info()), default=1) if worthwhile else 1
-    )
+    threads = _ONE_POOL.threads() if worthwhile else 1
     if threads < 2:
         yield from map(work, items)
         return
     with one_pool(), ThreadPoolExecutor(threads) as pool:
         yield from pool.map(work, items)
+
+
+def _numpys_threads() -> int:
+    return max((pool.num_threads for pool in _numpys().lib_controllers), default=1)
 
 
 @cache
