@@ -12,7 +12,7 @@ from balancekit.data.columns import Column, Design
 from balancekit.data.moments import Moments
 from balancekit.data.population import OutsideTarget
 from balancekit.support import coded
-from balancekit.support.arrays import Bools, Floats, Ints, read_only
+from balancekit.support.arrays import Bools, Floats, Ints, read_only, split_by_arm
 from balancekit.support.linalg import row_keys
 
 _FIRST_ROWS = 300
@@ -43,7 +43,7 @@ class Standardised:
     def moments(self) -> Moments:
         """Of all columns, under the sampling weights: by arm, and last of any outside target."""
         design, arms = self._design, self._arms
-        by_arm = self._sample_weight * (arms.codes == np.arange(len(arms))[:, None])
+        by_arm = split_by_arm(arms.codes, self._sample_weight, len(arms))
         own = Moments.of(design.matrix, by_arm)
         if self._target is None or design.outside is None:
             return own
@@ -71,27 +71,19 @@ class Standardised:
         return np.asarray(self._design.continuous[self._design.varying])
 
     def sums(self, weights: Floats, *, outside: bool = False) -> Floats:
-        """`weights @ own`, or with `outside`, `weights @ outside`."""
+        """`weights @ own`; or with `outside`, the same of the outside target's rows."""
         own = len(self._sample_weight)
         return self.scaling.sums(self.values[own:] if outside else self.values[:own], weights)
 
-    def part(self, rows: Ints | slice, columns: Bools) -> Floats:
+    def part(self, rows: slice, columns: Bools) -> Floats:
         """Some rows and columns of `X`, column-major."""
-        values = (
-            self.values[rows] if isinstance(rows, slice) else coded.some_rows(self.values, rows)
-        )
-        values = np.asarray(coded.some_columns(values, columns))
+        values = np.asarray(coded.some_columns(self.values[rows], columns))
         return np.asarray((values - self.center[columns]) / self.scale[columns])
 
     @property
     def own(self) -> Floats:
         """The study's rows of `X`."""
         return self.X[: len(self._sample_weight)]
-
-    @property
-    def outside(self) -> Floats:
-        """The outside target's rows of `X`."""
-        return self.X[len(self._sample_weight) :]
 
     @cached_property
     def arm(self) -> Ints:

@@ -19,7 +19,7 @@ from balancekit.effects.variances.bootstrap import Bootstrap
 from balancekit.effects.variances.choice import Estimator
 from balancekit.effects.variances.interface import InfluenceVariance
 from balancekit.effects.variances.robust import Robust
-from balancekit.support.arrays import Floats, Ints
+from balancekit.support.arrays import Floats, Ints, split_by_arm
 from balancekit.support.errors import BalanceError
 
 
@@ -151,7 +151,7 @@ def _covariance(
     own, outside = (part.sum(axis=1) for part in variance.total_influence(sample, model, statistic))
     if len(arms) > 1:
         # Those variances hold each arm's total weight fixed, but it is its number of units.
-        kept = (arms.codes == np.arange(len(arms))[:, None]) * np.sign(sample.weights)
+        kept = split_by_arm(arms.codes, np.sign(sample.weights), len(arms))
         own += ((gradient.T @ kept.T / kept.sum(axis=1)) @ kept).T
     return sandwich(sample, own, outside, variance.cluster)
 

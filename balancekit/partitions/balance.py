@@ -17,7 +17,7 @@ from balancekit.fitting.provenance import provenance
 from balancekit.partitions.graphs import Partition, Partitions
 from balancekit.partitions.rows import Coder, Piece
 from balancekit.partitions.study import PartitionedStudy
-from balancekit.support.arrays import Bools, Floats, Ints
+from balancekit.support.arrays import Bools, Floats, Ints, split_by_arm
 from balancekit.support.coded import dense_part, level_columns
 from balancekit.support.errors import BalanceError, PluginError
 from balancekit.support.sketch import Sketch
@@ -36,7 +36,7 @@ class Totals:
 
     @classmethod
     def of(cls, solution: BlockSolution, arms: int, piece: Piece) -> Self:
-        weights = _by_arm(piece, checked_weights(solution, piece), arms)
+        weights = split_by_arm(piece.block.arm, checked_weights(solution, piece), arms)
         squares = weights * weights
         higher = (np.einsum("ki,ki->k", own, squares) for own in (weights, squares))
         powers = np.array([squares.sum(axis=1), *higher])
@@ -56,10 +56,6 @@ def checked_weights(solution: BlockSolution, piece: Piece) -> Floats:
             "not negative. This is a fault in that plugin, not in your data."
         )
     return weights
-
-
-def _by_arm(piece: Piece, weights: Floats, arms: int) -> Floats:
-    return np.asarray(weights * (piece.block.arm == np.arange(arms)[:, None]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +150,10 @@ class PartitionedFit:
 def _sketches(solution: BlockSolution, arms: int, shaped: Bools, piece: Piece) -> list[Sketch]:
     """For each continuous column, under each arm's weights before and then after."""
     stages = piece.block.sample_weight, checked_weights(solution, piece)
-    weights, matrix = np.vstack([_by_arm(piece, own, arms) for own in stages]), piece.design.matrix
+    weights, matrix = (
+        np.vstack([split_by_arm(piece.block.arm, own, arms) for own in stages]),
+        piece.design.matrix,
+    )
     columns = np.flatnonzero(shaped[~level_columns(matrix)])
     return [Sketch.of(dense_part(matrix)[:, j], weights).thinned() for j in columns]
 

@@ -24,7 +24,7 @@ from balancekit.partitions.excerpts import draws, lowest, sample_size
 from balancekit.partitions.graphs import Partition, Partitions
 from balancekit.partitions.learning import learn_coding, learn_terms
 from balancekit.partitions.rows import Piece, Selector
-from balancekit.support.arrays import Floats, Ints
+from balancekit.support.arrays import Floats, Ints, split_by_arm
 from balancekit.support.blocks import added
 from balancekit.support.coded import dense_part, extremes, wider
 
@@ -75,15 +75,12 @@ class _Reader:
         if piece.table is None:
             none = np.zeros(len(block.arm))
             return Observed(block, piece.keys, solution, none, none + np.nan, None, None)
-        outcome, cluster = outcome_in(self.scope(piece.table), self.outcome), None
+        scope = Scope(_coded_by(self.learned, piece.table), self.learned)
+        outcome, cluster = outcome_in(scope, self.outcome), None
         if self.cluster is not None:
             cluster = piece.table.labels(self.cluster).take(piece.table.rows)
         shares = solution.weights / self.totals[block.arm]
         return Observed(block, piece.keys, solution, shares, outcome.values, outcome.event, cluster)
-
-    def scope(self, table: Table) -> Scope:
-        own = Table.following(self.learned.coding, table.data.frame, "data", table.rows)
-        return Scope(own, self.learned)
 
 
 def observe(
@@ -108,7 +105,11 @@ def observe(
 
 def _rows_for(selector: Selector, learned: Learned, partition: Partition) -> Table | None:
     table = selector.table(partition)
-    return table and Table.following(learned.coding, partition.frame, "data", table.rows)
+    return table and _coded_by(learned, table)
+
+
+def _coded_by(learned: Learned, table: Table) -> Table:
+    return Table.following(learned.coding, table.data.frame, "data", table.rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,16 +133,13 @@ class Sums:
 
     @classmethod
     def of(cls, scaling: Scaling, arms: int, rows: Observed) -> Self:
-        known, by_arm = (
-            np.isfinite(rows.y),
-            rows.shares * (rows.block.arm == np.arange(arms)[:, None]),
-        )
+        known, by_arm = np.isfinite(rows.y), split_by_arm(rows.block.arm, rows.shares, arms)
         y = np.where(known, rows.y, 0.0)
         both = np.array([known, y])
         return cls(
             Moments.of(y[:, None], by_arm),
             np.array([extremes(y[own > 0, None]) for own in by_arm]),
-            (by_arm > 0) @ y,
+            np.sign(by_arm) @ y,
             int(np.count_nonzero(rows.shares[~known])),
             np.column_stack([both.sum(axis=1), scaling.sums(rows.block.values, both)]),
             rows.by_cell(np.column_stack([rows.shares, np.ones(len(y))])) if rows.cluster else None,

@@ -30,7 +30,7 @@ from balancekit.partitions.learning import Frame, afresh, learn_coding, learn_te
 from balancekit.partitions.outline import Outline, outline
 from balancekit.partitions.rows import Coder, Piece, Rows, Selector
 from balancekit.partitions.study import PartitionedStudy
-from balancekit.support.arrays import Bools, Floats, Ints
+from balancekit.support.arrays import Bools, Floats, Ints, split_by_arm
 from balancekit.support.coded import dense_part, extremes, level_columns, wider
 from balancekit.support.errors import BalanceError, warn
 from balancekit.support.sketch import Sketch
@@ -208,7 +208,7 @@ class _Totals:
             frozenset(ends[:, j]) if two_valued(dense[at[j]]) else None
             for j in np.flatnonzero(doubtful)
         ]
-        by_arm = block.sample_weight * (block.arm == np.arange(arms)[:, None])
+        by_arm = split_by_arm(block.arm, block.sample_weight, arms)
         return cls(Moments.of(matrix, by_arm), ends, values)
 
     def __add__(self, other: _Totals) -> _Totals:

@@ -18,7 +18,7 @@ from balancekit.partitions.graphs import Partitions
 from balancekit.partitions.influence import Parts, Units
 from balancekit.partitions.models import Centring, Model, Setting
 from balancekit.partitions.outcomes import Observed
-from balancekit.support.arrays import Floats
+from balancekit.support.arrays import Floats, split_by_arm
 
 
 def under_fixed_weights(
@@ -36,7 +36,7 @@ def under_fixed_weights(
 def _direct(centring: Centring, rows: Observed) -> Floats:
     """Rows by arms."""
     own = np.where(rows.shares > 0, rows.shares * centring(rows), 0.0)
-    return np.asarray((own * (rows.block.arm == np.arange(len(centring.means))[:, None])).T)
+    return split_by_arm(rows.block.arm, own, len(centring.means)).T
 
 
 def _linearised(rows: Observed) -> LinearisedEquations:

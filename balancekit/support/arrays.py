@@ -63,6 +63,11 @@ def pilot_stride(rows: int, unknowns: int) -> int:
     return stride if stride >= 3 else 1
 
 
+def split_by_arm(codes: Ints, values: Floats, arms: int) -> Floats:
+    """Arms by rows: each row's value under its own arm, and 0 under the others."""
+    return np.asarray(values * (codes == np.arange(arms)[:, None]))
+
+
 def arm_shares(arm_rows: Sequence[Ints], weights: Floats) -> Floats:
     """Arms by rows: each arm's weights scaled to sum to 1, and zero outside it.
 
